@@ -1,0 +1,1 @@
+"""Follows chains and publishes their decoded logs."""

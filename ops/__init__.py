@@ -1,0 +1,1 @@
+"""The command line, the supervisor, the embedded stack and monitoring."""

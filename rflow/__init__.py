@@ -1,0 +1,1 @@
+"""rflow runs a workflow exactly once when something happens on an EVM chain."""

@@ -1,0 +1,1 @@
+"""Connections to Postgres, Kafka and chain nodes."""

@@ -1,0 +1,1 @@
+"""The project file, records, keys, ABIs and expressions."""

@@ -1,0 +1,1 @@
+"""Stores and acts: event tables, claims, the outbox and the runner."""

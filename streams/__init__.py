@@ -1,0 +1,1 @@
+"""Decides what fires: matching, depth, correlation, throttles and polls."""
