@@ -1,0 +1,97 @@
+"""The name and columns of an event's table. docs/tables.md states the same rules for users."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+from rflow.schemas.abi import Event, Kind, Param
+
+SCHEMA_PREFIX = "rflow_indexer_rflow_idx_"
+MAX_NAME_BYTES = 63
+
+HEX = 'text COLLATE "C"'
+JSONB = "jsonb"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    sql_type: str
+    argument: Param | None = None
+
+
+LOG_COLUMNS = (
+    Column("contract_address", HEX),
+    Column("network", 'text COLLATE "C"'),
+    Column("tx_hash", HEX),
+    Column("log_index", "bigint"),
+    Column("block_number", "bigint"),
+    Column("block_hash", HEX),
+    Column("block_timestamp", "timestamptz"),
+)
+
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s(?![a-z]))[a-z])")
+
+
+@dataclass(frozen=True)
+class Table:
+    """`columns` holds the arguments in declaration order, then `LOG_COLUMNS`."""
+
+    schema: str
+    name: str
+    columns: tuple[Column, ...]
+
+    @property
+    def qualified_name(self) -> str:
+        """For people; not quoted for SQL."""
+        return f"{self.schema}.{self.name}"
+
+
+def table_for(contract: str, event: Event) -> Table:
+    name = snake_case(event.name) + (f"_{event.topic0[2:10]}" if event.overloaded else "")
+    names = _column_names(event.inputs)
+    arguments = (Column(column, _sql_type(p.stored), p) for column, p in zip(names, event.inputs, strict=True))
+    return Table(fitted(SCHEMA_PREFIX + contract.lower()), fitted(name), (*arguments, *LOG_COLUMNS))
+
+
+def snake_case(name: str) -> str:
+    return _WORD_START.sub("_", name).lower()
+
+
+def fitted(name: str) -> str:
+    """Postgres would cut a long name silently, and two that start alike would become one."""
+    raw = name.encode()
+    if len(raw) <= MAX_NAME_BYTES:
+        return name
+    return f"{raw[: MAX_NAME_BYTES - 9].decode(errors='ignore')}_{sha256(raw).hexdigest()[:8]}"
+
+
+def _column_names(params: Sequence[Param]) -> list[str]:
+    wanted = [snake_case(param.name) for param in params]
+    taken = {*_SYSTEM_COLUMNS, *(column.name for column in LOG_COLUMNS)}
+    names = []
+    for own in wanted:
+        name = own
+        while fitted(name) in taken or (name != own and name in wanted):
+            name = "arg_" + name
+        taken.add(fitted(name))
+        names.append(fitted(name))
+    return names
+
+
+def _sql_type(param: Param) -> str:
+    match param.kind:
+        case Kind.UINT | Kind.INT:
+            return "numeric(78,0)"
+        case Kind.UFIXED | Kind.FIXED:
+            return "numeric"
+        case Kind.BOOL:
+            return "boolean"
+        case Kind.STRING:
+            return "text"
+        case Kind.ARRAY | Kind.TUPLE:
+            return JSONB
+        case _:
+            return HEX
