@@ -1,0 +1,51 @@
+"""The `${{ }}` language: parsed once, checked against static types, and compiled to closures."""
+
+from rflow.schemas.expr.analysis import Bounds, Guard
+from rflow.schemas.expr.errors import EvaluationError, ExpressionError
+from rflow.schemas.expr.expression import Expression
+from rflow.schemas.expr.scope import Scope
+from rflow.schemas.expr.templates import compile_condition, compile_value
+from rflow.schemas.expr.types import (
+    ADDRESS,
+    ANY,
+    BOOL,
+    HASHED,
+    HEX,
+    NULL,
+    NUMBER,
+    TEXT,
+    Kind,
+    ListOf,
+    MapOf,
+    Nullable,
+    Record,
+    Type,
+)
+from rflow.schemas.expr.values import canonical, render
+
+__all__ = [
+    "ADDRESS",
+    "ANY",
+    "BOOL",
+    "HASHED",
+    "HEX",
+    "NULL",
+    "NUMBER",
+    "TEXT",
+    "Bounds",
+    "EvaluationError",
+    "Expression",
+    "ExpressionError",
+    "Guard",
+    "Kind",
+    "ListOf",
+    "MapOf",
+    "Nullable",
+    "Record",
+    "Scope",
+    "Type",
+    "canonical",
+    "compile_condition",
+    "compile_value",
+    "render",
+]

@@ -1,0 +1,55 @@
+"""What can go wrong with an expression, and the wording that the messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from rflow.schemas.errors import Failure, Mistake
+
+_CHOICES_SHOWN = 30
+
+
+class ExpressionError(Mistake):
+    """An expression does not compile."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class EvaluationError(Failure):
+    """An expression has no value in this context."""
+
+
+class Problem(Exception):
+    """One mistake found while compiling."""
+
+
+class Fault(Exception):
+    """An operation refuses its operands. They are kept out of the wording, since they may be secrets."""
+
+    def __init__(self, wording: str, *values: object) -> None:
+        super().__init__(wording)
+        self.wording = wording
+        self.values = values
+
+
+class Missing(Fault):
+    """A key or position is absent: the only fault that `default` forgives."""
+
+
+def shorten(text: str, length: int = 200) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def choices(wrong: str, valid: Iterable[str]) -> str:
+    names = sorted(valid)
+    if not names:
+        return "There are none."
+    by_lower_case = {name.lower(): name for name in names}
+    nearest = get_close_matches(wrong.lower(), by_lower_case, n=1)
+    suggestion = f"Did you mean `{by_lower_case[nearest[0]]}`? " if nearest else ""
+    more = f" and {len(names) - _CHOICES_SHOWN} more" if len(names) > _CHOICES_SHOWN else ""
+    return f"{suggestion}Choices: {', '.join(names[:_CHOICES_SHOWN])}{more}."

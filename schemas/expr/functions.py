@@ -1,0 +1,126 @@
+"""The functions that an expression may call. `default` is not here, since it does not evaluate its arguments first."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from math import floor
+from typing import Any
+
+from eth_hash.auto import keccak as keccak256
+
+from rflow.schemas.expr.arithmetic import Number, divide, multiply, negate, number, parse_number, whole
+from rflow.schemas.expr.errors import Fault, choices
+from rflow.schemas.expr.types import ADDRESS, HEX, NUMBER, TEXT, Kind, Type
+from rflow.schemas.expr.values import ADDRESS_LENGTH, is_hex, kind_of, render
+
+MAX_DECIMALS = 255  # a token's decimals() is a uint8
+UNITS = {"wei": 0, "kwei": 3, "mwei": 6, "gwei": 9, "szabo": 12, "finney": 15, "ether": 18, "eth": 18}
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    usage: str
+    call: Callable[..., Any]
+    result: Type
+    parameters: tuple[tuple[Kind, ...], ...]  # the kinds that each may have
+    optional: int = 0
+    repeats: bool = False  # the last parameter may be given any number of times
+    total: bool = False  # never fails on arguments of the right kinds
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise Fault("expected text, not {}", value)
+    return value
+
+
+def _amount(value: Any) -> Number:
+    if not isinstance(value, str):
+        return number(value)
+    return number(int(value, 16)) if is_hex(value) and len(value) > 2 else parse_number(value.strip())
+
+
+def _scale(decimals: Any) -> int:
+    if isinstance(decimals, str) and not decimals.isdigit():
+        if decimals.lower() not in UNITS:
+            raise Fault("{} is not a unit. " + choices("", UNITS), decimals)
+        decimals = UNITS[decimals.lower()]
+    places = whole(_amount(decimals))
+    if not 0 <= places <= MAX_DECIMALS:
+        raise Fault(f"decimals must be from 0 to {MAX_DECIMALS}, not {{}}", decimals)
+    scale: int = 10**places
+    return scale
+
+
+def _wei(amount: Any, decimals: Any = 18) -> Number:
+    units = multiply(_amount(amount), _scale(decimals))
+    if units != int(units):
+        raise Fault("{} has more fraction digits than its decimals allow", amount)
+    return number(int(units))
+
+
+def _format_units(value: Any, decimals: Any = 18) -> Decimal:
+    return Decimal(render(divide(_amount(value), _scale(decimals))))
+
+
+def _round(value: Any, places: Any = 0) -> Number:
+    scale, exact = _scale(number(places)), Fraction(number(value))
+    units = floor(abs(exact) * scale + Fraction(1, 2)) * (-1 if exact < 0 else 1)
+    return number(units) if scale == 1 else divide(units, scale)
+
+
+def _length(value: Any) -> int:
+    if kind_of(value) not in (Kind.TEXT, Kind.LIST, Kind.OBJECT):
+        raise Fault("{} has no length", value)
+    return len(value)
+
+
+def _absolute(value: Any) -> Number:
+    return negate(value) if number(value) < 0 else number(value)
+
+
+def _numbers(values: tuple[Any, ...]) -> list[Number]:
+    listed = values[0] if len(values) == 1 and kind_of(values[0]) is Kind.LIST else values
+    if not listed:
+        raise Fault("an empty list has no smallest or largest number")
+    return [number(value) for value in listed]
+
+
+def _checksum(value: Any) -> str:
+    if not is_hex(_text(value)) or len(value) != ADDRESS_LENGTH:
+        raise Fault("{} is not an address", value)
+    digits = value[2:].lower()
+    marks = keccak256(digits.encode()).hex()
+    return "0x" + "".join(digit.upper() if mark >= "8" else digit for digit, mark in zip(digits, marks, strict=False))
+
+
+def _keccak(value: Any) -> str:
+    if not is_hex(_text(value)):
+        return "0x" + keccak256(value.encode(errors="replace")).hex()
+    if len(value) % 2:
+        raise Fault("{} has an odd number of hex digits", value)
+    return "0x" + keccak256(bytes.fromhex(value[2:])).hex()
+
+
+_TEXT = (Kind.TEXT,)
+_NUMBER = (Kind.NUMBER,)
+_AMOUNT = (Kind.NUMBER, Kind.TEXT)
+_NUMBERS = (Kind.NUMBER, Kind.LIST)
+_SIZED = (Kind.TEXT, Kind.LIST, Kind.OBJECT)
+
+FUNCTIONS: Mapping[str, Function] = {
+    "wei": Function("wei(amount, decimals)", _wei, NUMBER, (_AMOUNT, _AMOUNT), optional=1),
+    "format_units": Function("format_units(value, decimals)", _format_units, NUMBER, (_AMOUNT, _AMOUNT), optional=1),
+    "round": Function("round(number, places)", _round, NUMBER, (_NUMBER, _NUMBER), optional=1),
+    "lower": Function("lower(text)", lambda value: _text(value).lower(), TEXT, (_TEXT,), total=True),
+    "upper": Function("upper(text)", lambda value: _text(value).upper(), TEXT, (_TEXT,), total=True),
+    "len": Function("len(value)", _length, NUMBER, (_SIZED,), total=True),
+    "min": Function("min(a, b, ...)", lambda *values: min(_numbers(values)), NUMBER, (_NUMBERS,), repeats=True),
+    "max": Function("max(a, b, ...)", lambda *values: max(_numbers(values)), NUMBER, (_NUMBERS,), repeats=True),
+    "abs": Function("abs(number)", _absolute, NUMBER, (_NUMBER,), total=True),
+    "int": Function("int(value)", lambda value: number(int(_amount(value))), NUMBER, (_AMOUNT,)),
+    "str": Function("str(value)", render, TEXT, (tuple(Kind),), total=True),
+    "checksum": Function("checksum(address)", _checksum, ADDRESS, (_TEXT,)),
+    "keccak": Function("keccak(text)", _keccak, HEX, (_TEXT,)),
+}
