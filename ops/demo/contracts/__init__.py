@@ -1,0 +1,1 @@
+"""Vyper contracts for the demo and tests, each beside its compiled artifact."""

@@ -1,0 +1,81 @@
+"""Fixtures over tests/harness. Whatever a test starts through them ends with the test."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests import harness
+
+PROJECTS = pytest.StashKey[list]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        report.sections += [(f"rflow in {made.folder}", made.transcript()) for made in item.stash.get(PROJECTS, [])]
+    return report
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Real servers: `bootstrap`, and `database_url` as an administrator. Parallel workers share them."""
+    base = tmp_path_factory.getbasetemp()
+    with harness.real_servers((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / ".rflow") as found:
+        yield found
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def database_url(servers):
+    with harness.fresh_database(servers.database_url) as url:
+        yield url
+
+
+@pytest.fixture
+def anvil(cleanup):
+    """`anvil(chain_id=31337, block_time=None)` starts a chain."""
+    return lambda *args, **options: cleanup.enter_context(harness.Anvil(*args, **options))
+
+
+@pytest.fixture
+def replay_node(cleanup):
+    """`replay_node(recording, *flags)` serves a recorded chain."""
+    if not harness.ReplayNode.available():
+        pytest.skip(f"the recorded chains are not in {harness.CHAIN}")
+    return lambda *args, **options: cleanup.enter_context(harness.ReplayNode(*args, **options))
+
+
+@pytest.fixture
+def webhook(cleanup):
+    return cleanup.enter_context(harness.Webhook())
+
+
+@pytest.fixture
+def proxy(cleanup):
+    """`proxy(url)` stands before a server, so that a test can cut the line."""
+    return lambda target: cleanup.enter_context(harness.Proxy(target))
+
+
+@pytest.fixture
+def project(request, tmp_path_factory, cleanup):
+    """`project(yaml_text, files={}, env={}, embedded=False)` makes a project folder."""
+
+    def make(yaml_text, files=None, *, env=None, embedded=False):
+        servers = None if embedded else request.getfixturevalue("servers")
+        made = harness.Project(tmp_path_factory.mktemp("project"), yaml_text, files, servers, env)
+        request.node.stash.setdefault(PROJECTS, []).append(made)
+        return cleanup.enter_context(made)
+
+    return make
+
+
+@pytest.fixture
+def eventually():
+    return harness.eventually
