@@ -131,7 +131,7 @@ def _logic(text: str, operator: str, operands: Sequence[Term]) -> Term:
 
 
 def _present(type_: Type) -> Type:
-    return replace(type_, nullable=False) if type_.nullable and type_.fields is None else type_
+    return replace(type_, nullable=False) if type_.nullable else type_
 
 
 def _short_circuit(stop_at: bool, runs: Sequence[Run]) -> Run:

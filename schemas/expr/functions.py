@@ -30,9 +30,9 @@ class Function:
 
 
 def _text(value: Any) -> str:
-    if not isinstance(value, str):
+    if kind_of(value) is not Kind.TEXT:
         raise Fault("expected text, not {}", value)
-    return value
+    return str(value)
 
 
 def _amount(value: Any) -> Number:

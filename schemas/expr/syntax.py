@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
@@ -97,6 +97,7 @@ class Node:
     depth: int
 
 
+@lru_cache(1024)  # workflows repeat their messages
 def parse(source: str) -> Node:
     if len(source) > MAX_LENGTH:
         raise Problem(f"the expression is longer than the limit of {MAX_LENGTH:,} characters; move data to `lists`")

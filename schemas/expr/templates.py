@@ -64,7 +64,7 @@ def _value(value: Any, scope: Scope, depth: int) -> Expression:
         return _object(value, scope, depth)
     if isinstance(value, list | tuple):
         items = _each(value, scope, depth)
-        return Expression(value, listing(_texts(items), [item.term for item in items]), scope, _warnings(items))
+        return Expression(value, listing(_texts(items), [_reported(item) for item in items]), scope, _warnings(items))
     try:
         return Expression(value, constant(render(value), value, literal_type(value)), scope)
     except Fault as fault:
@@ -87,7 +87,7 @@ def _object(value: Mapping[Any, Any], scope: Scope, depth: int) -> Expression:
     if computed := [key for key in value if _OPENING in str(key)]:
         raise ExpressionError([f"a key cannot hold an expression: `{shorten(key)}`" for key in computed])
     items = _each(value.values(), scope, depth)
-    terms = {str(key): item.term for key, item in zip(value, items, strict=True)}
+    terms = {str(key): _reported(item) for key, item in zip(value, items, strict=True)}
 
     def run(context: Context) -> dict[str, Any]:
         return {key: term.run(context) for key, term in terms.items()}
@@ -96,6 +96,11 @@ def _object(value: Mapping[Any, Any], scope: Scope, depth: int) -> Expression:
     return Expression(
         value, derive(_texts(items), run, type_, list(terms.values()), total=True), scope, _warnings(items)
     )
+
+
+def _reported(item: Expression) -> Term:
+    """So that an error quotes the one expression that failed."""
+    return replace(item.term, run=item.evaluate)
 
 
 def _texts(items: Sequence[Expression]) -> str:
@@ -115,7 +120,7 @@ def _text(text: str, scope: Scope) -> Expression:
     embedded = _each(pieces[1::2], scope, 0)
     filling = iter(embedded)
     parts = [next(filling) if position % 2 else piece for position, piece in enumerate(pieces) if piece]
-    runs = [part if isinstance(part, str) else part.term.run for part in parts]
+    runs = [part if isinstance(part, str) else part.evaluate for part in parts]
 
     def run(context: Context) -> str:
         return "".join([part if isinstance(part, str) else render(part(context)) for part in runs])
