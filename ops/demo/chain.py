@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import eth_abi
+from eth_abi.abi import decode, encode
 from eth_hash.auto import keccak
 
 from rflow.ops.stack import programs
@@ -137,7 +137,7 @@ class Anvil:
     def call(self, contract: Contract, function: str, *args: object) -> Any:
         """The one value that a view function returns."""
         result = self.rpc("eth_call", {"to": contract.address, "data": contract.calldata(function, *args)}, "latest")
-        return eth_abi.decode(_types(contract.function(function)["outputs"]), bytes.fromhex(result[2:]))[0]
+        return decode(_types(contract.function(function)["outputs"]), bytes.fromhex(result[2:]))[0]
 
     def mine(self, blocks: int = 1, seconds_apart: int | None = None) -> None:
         self.rpc("anvil_mine", hex(blocks), None if seconds_apart is None else hex(seconds_apart))
@@ -177,7 +177,7 @@ def _types(arguments: list[Json]) -> list[str]:
 
 
 def _encode(inputs: list[Json], args: tuple[object, ...]) -> str:
-    return eth_abi.encode(_types(inputs), [arg.address if isinstance(arg, Contract) else arg for arg in args]).hex()
+    return encode(_types(inputs), [arg.address if isinstance(arg, Contract) else arg for arg in args]).hex()
 
 
 def _wait(result: Callable[[], Any], what: str) -> Any:
