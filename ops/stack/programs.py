@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,7 @@ JVM_FLAGS = (
     "--sun-misc-unsafe-memory-access=allow",
 )
 MARK = ".installed"
+PROGRESS_SECONDS = 5
 
 
 def cache_folder() -> Path:
@@ -58,8 +60,9 @@ def kafka_tool(class_name: str, *args: str) -> list[str]:
 
 
 def kafka_java() -> list[str]:
+    java = _java_home() / "bin" / "java"
     jars = _installed("Kafka", KAFKA_VERSION, _install_kafka) / "libs" / "*"
-    return [str(_java_home() / "bin" / "java"), *JVM_FLAGS, "-cp", str(jars)]
+    return [str(java), *JVM_FLAGS, "-cp", str(jars)]
 
 
 def anvil() -> Path:
@@ -90,7 +93,7 @@ class _Install:
     def run(self, *command: str | Path, env: Mapping[str, str] = {}) -> None:
         log = self.scratch / "install.log"
         with log.open("wb") as output:
-            status = subprocess.call(
+            installer = subprocess.Popen(
                 command,
                 cwd=self.scratch,
                 env={**os.environ, **env},
@@ -99,8 +102,25 @@ class _Install:
                 stderr=output,
                 pass_fds=[self.lock],
             )
-        if status:
+        if self._follow(installer):
             raise Failure(f"Could not install {self.name}. Check the network and the disk; the details are in {log}")
+
+    def _follow(self, installer: subprocess.Popen[bytes]) -> int:
+        while True:
+            try:
+                return installer.wait(PROGRESS_SECONDS)
+            except subprocess.TimeoutExpired:
+                _say(f"Installing {self.name}: {_size_bytes(self.folder) >> 20} MB on disk so far")
+
+
+def _size_bytes(folder: Path) -> int:
+    sizes = {}  # By inode, since conda links each file into place.
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                status = os.lstat(os.path.join(parent, name))
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
 
 
 def _installed(name: str, version: str, install: Callable[[_Install], None]) -> Path:
