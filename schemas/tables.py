@@ -11,7 +11,6 @@ SCHEMA_PREFIX = "rflow_indexer_rflow_idx_"
 MAX_NAME_BYTES = 63
 
 HEX = 'text COLLATE "C"'
-JSONB = "jsonb"
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,11 @@ class Column:
     name: str
     sql_type: str
     argument: Param | None = None
+
+    @property
+    def plain_type(self) -> str:
+        """The type without its collation."""
+        return self.sql_type.partition(" COLLATE")[0]
 
 
 LOG_COLUMNS = (
@@ -28,7 +32,7 @@ LOG_COLUMNS = (
     Column("log_index", "bigint"),
     Column("block_number", "bigint"),
     Column("block_hash", HEX),
-    Column("block_timestamp", "timestamptz"),
+    Column("block_timestamp", "timestamp with time zone"),
 )
 
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
@@ -92,6 +96,6 @@ def _sql_type(param: Param) -> str:
         case Kind.STRING:
             return "text"
         case Kind.ARRAY | Kind.TUPLE:
-            return JSONB
+            return "jsonb"
         case _:
             return HEX
