@@ -1,0 +1,179 @@
+"""Kafka: topics, an idempotent producer with a deadline on its acks, and plain consumers."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+
+from rflow.clients.kafka_diagnosis import diagnose
+from rflow.schemas.errors import Failure, Mistake, Unavailable
+from rflow.schemas.project import KafkaSettings
+from rflow.schemas.records import Topics
+
+# Key, value and headers.
+Message = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
+
+REQUEST_SECONDS = 10
+BATCH_BYTES = 1024 * 1024
+LARGEST_RECORD_BYTES = 64 * 1024 * 1024  # well above what a block's gas pays for
+
+
+class Kafka:
+    """A project's view of its broker. Errors leave it as `Unavailable` or `Failure`."""
+
+    def __init__(self, settings: KafkaSettings, project: str) -> None:
+        assert settings.bootstrap is not None, "the embedded broker's address is filled in before this"
+        self.settings = settings
+        self.servers = [server.strip() for server in settings.bootstrap.split(",")]
+        self.name = f"the Kafka broker at {settings.bootstrap}"
+        self.topics = Topics(project)
+
+    @cached_property
+    def ssl_context(self) -> ssl.SSLContext | None:
+        if (tls := self.settings.tls) is None:
+            return None
+        try:
+            context = ssl.create_default_context(cafile=tls.ca_file)
+            if tls.cert_file:
+                context.load_cert_chain(tls.cert_file, tls.key_file)
+        except OSError as error:
+            raise Mistake(f"kafka.tls: a certificate or key cannot be read: {error}") from None
+        return context
+
+    @cached_property
+    def security(self) -> dict[str, Any]:
+        tls, sasl = self.ssl_context, self.settings.sasl
+        options = {"ssl_context": tls, "security_protocol": ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT")}
+        if sasl is None:
+            return options
+        login = {"sasl_plain_username": sasl.username, "sasl_plain_password": sasl.password}
+        return options | login | {"sasl_mechanism": sasl.mechanism}
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        timing = {"request_timeout_ms": REQUEST_SECONDS * 1000}
+        return {"bootstrap_servers": self.servers, "client_id": "rflow", **timing, **self.security}
+
+    async def create_topics(self, networks: Iterable[str]) -> None:
+        """Creates whichever of the project's topics are missing."""
+        ordered = [name(network) for network in networks for name in (self.topics.logs, self.topics.catchup)]
+        wanted = dict.fromkeys([*ordered, self.topics.matches], 1) | {self.topics.runs: self.settings.partitions}
+        async with self.admin() as admin:
+            existing = set(await admin.list_topics())
+            if missing := [name for name in wanted if name not in existing]:
+                copies = self.settings.replication or min(3, len((await admin.describe_cluster())["brokers"]))
+                topics = [NewTopic(name, wanted[name], copies, topic_configs=self._config(copies)) for name in missing]
+                self._check_created(await admin.create_topics(topics))
+
+    def _config(self, copies: int) -> dict[str, str]:
+        return {
+            "retention.ms": str(self.settings.retention_seconds * 1000),
+            "cleanup.policy": "delete",
+            "max.message.bytes": str(LARGEST_RECORD_BYTES),
+            "min.insync.replicas": str(max(1, copies - 1)),
+        }
+
+    def _check_created(self, reply: Any) -> None:
+        for topic, code, *detail in reply.topic_errors:
+            if code not in (0, TopicAlreadyExistsError.errno):
+                kind = Unavailable if for_code(code).retriable else Failure
+                raise kind(f"{self.name} refuses to create {topic}: {detail[0] if detail else for_code(code).message}")
+
+    @asynccontextmanager
+    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
+        admin = AIOKafkaAdminClient(**self._options)
+        async with self._started(admin.start(), admin.close):
+            yield admin
+
+    @asynccontextmanager
+    async def publisher(self) -> AsyncIterator["Publisher"]:
+        """After any error leave this block: a producer that has failed cannot be trusted with order again."""
+        sizes = {"max_batch_size": BATCH_BYTES, "max_request_size": LARGEST_RECORD_BYTES}
+        producer = AIOKafkaProducer(**self._options, **sizes, enable_idempotence=True, compression_type="zstd")
+        async with self._started(producer.start(), lambda: _abandon(producer)):
+            yield Publisher(producer, self)
+
+    @asynccontextmanager
+    async def consumer(self, *topics: str, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+        consumer = AIOKafkaConsumer(*topics, **self._options | {"enable_auto_commit": False} | options)
+        async with self._started(consumer.start(), consumer.stop):
+            yield consumer
+
+    @asynccontextmanager
+    async def _started(self, start: Awaitable[None], stop: Any) -> AsyncIterator[None]:
+        try:
+            try:
+                await asyncio.wait_for(start, 2 * REQUEST_SECONDS)
+            except (KafkaError, OSError):
+                raise await diagnose(self.name, self.servers, self.security) from None
+            with self.naming_outages():
+                yield
+        finally:
+            with suppress(KafkaError, TimeoutError):
+                await asyncio.wait_for(stop(), 2)
+
+    @contextmanager
+    def naming_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaError as error:
+            raise Unavailable(f"{self.name} is unavailable: {type(error).__name__}") from None
+
+
+class Publisher:
+    def __init__(self, producer: AIOKafkaProducer, kafka: Kafka) -> None:
+        self._producer = producer
+        self._kafka = kafka
+
+    async def partitions(self, topic: str) -> int:
+        async with self._deadline():
+            return len(await self._producer.partitions_for(topic))
+
+    async def send(self, topic: str, messages: Iterable[Message], partition: int = 0) -> list[asyncio.Future[Any]]:
+        """Queues the messages in order. They are safe once `acknowledged` has returned for the result."""
+        async with self._deadline():
+            await self._producer.partitions_for(topic)
+            return [await self._producer.send_batch(batch, topic, partition=partition) for batch in self._pack(messages)]
+
+    async def acknowledged(self, acks: Iterable[asyncio.Future[Any]]) -> None:
+        async with self._deadline():
+            for ack in acks:
+                await asyncio.shield(ack)
+
+    async def publish(self, topic: str, messages: Iterable[Message], partition: int = 0) -> None:
+        await self.acknowledged(await self.send(topic, messages, partition))
+
+    def _pack(self, messages: Iterable[Message]) -> Iterator[Any]:
+        batch = self._producer.create_batch()
+        for key, value, headers in messages:
+            if batch.append(key=key, value=value, timestamp=None, headers=headers) is None:
+                yield batch
+                batch = self._producer.create_batch()
+                batch.append(key=key, value=value, timestamp=None, headers=headers)
+        if batch.record_count():
+            yield batch
+
+    @asynccontextmanager
+    async def _deadline(self) -> AsyncIterator[None]:
+        """aiokafka retries an idempotent send for ever."""
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                with self._kafka.naming_outages():
+                    yield
+        except TimeoutError:
+            raise Unavailable(f"{self._kafka.name} is unavailable: it does not answer") from None
+
+
+async def _abandon(producer: AIOKafkaProducer) -> None:
+    """`stop` waits to flush, and what was never acknowledged must not be sent after its successor has started."""
+    if (sender := producer._sender.sender_task) and not sender.done():
+        sender.cancel()
+        await asyncio.wait([sender])
+    producer._closed = True
+    await producer.client.close()

@@ -1,0 +1,34 @@
+-- The indexer's lease, position and health on each network.
+CREATE TABLE rflow.networks (
+    network text PRIMARY KEY,
+    chain_id bigint NOT NULL,
+    first_epoch bigint NOT NULL, -- records of an earlier epoch belong to another database's history
+    epoch bigint NOT NULL,
+    lease_until timestamptz,
+    block_number bigint, -- published, and acknowledged by Kafka
+    block_timestamp bigint,
+    head bigint,
+    problem text,
+    halted boolean NOT NULL DEFAULT false, -- the problem needs a person
+    moved_at timestamptz,
+    polled_at timestamptz
+);
+
+-- Each watch's `start_block` as a number. A matcher serves a watch only once it is here with its fingerprint.
+CREATE TABLE rflow.starts (
+    network text NOT NULL,
+    watch text NOT NULL,
+    fingerprint text NOT NULL,
+    block_number bigint NOT NULL,
+    PRIMARY KEY (network, watch)
+);
+
+-- Every reorg record, stored before it is published, so that a reader that missed one can fetch it.
+CREATE TABLE rflow.reorgs (
+    network text NOT NULL,
+    branch bigint NOT NULL,
+    record jsonb NOT NULL,
+    published boolean NOT NULL DEFAULT false,
+    seen_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (network, branch)
+);

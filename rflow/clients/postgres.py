@@ -1,0 +1,166 @@
+"""Postgres: pooled connections whose loss is an `Unavailable`, named SQL, and migrations."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.json import set_json_dumps, set_json_loads
+from psycopg_pool import AsyncConnectionPool, PoolTimeout
+
+from rflow.schemas import exact_json
+from rflow.schemas.errors import Failure, Mistake, Unavailable
+
+Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+
+CONNECT_SECONDS = 5
+# A worker frozen inside a transaction would otherwise keep its row locks from its successor.
+IDLE_TRANSACTION_SECONDS = 10
+_OPTIONS: dict[str, Any] = {
+    "autocommit": True,
+    "application_name": "rflow",
+    "client_encoding": "utf8",
+    "connect_timeout": CONNECT_SECONDS,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+
+
+def named_sql(module_file: str) -> dict[str, str]:
+    """The statements of the `.sql` file beside a module, each headed `-- name: NAME`."""
+    sections = Path(module_file).with_suffix(".sql").read_text(encoding="utf-8").split("-- name: ")[1:]
+    return {name.strip(): body for name, _, body in (section.partition("\n") for section in sections)}
+
+
+SQL = named_sql(__file__)
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+class Database:
+    """Use it as `async with Database(url) as database`. Connections autocommit outside `transaction()`."""
+
+    def __init__(self, url: str, size: int = 10) -> None:
+        self.url = url
+        self.name = _name(url)
+        self._pool: AsyncConnectionPool[Connection] = AsyncConnectionPool(
+            url,
+            kwargs=_OPTIONS,
+            min_size=1,
+            max_size=size,
+            open=False,
+            configure=_configure,
+            timeout=30,
+            reconnect_timeout=2,  # the pool's own backoff would grow to minutes; callers retry sooner
+        )
+
+    async def __aenter__(self) -> Self:
+        await self._pool.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.close(timeout=1)
+
+    @asynccontextmanager
+    async def connection(self) -> AsyncIterator[Connection]:
+        with self._naming_outages():
+            conn = await self._borrow()
+            try:
+                yield conn
+            finally:
+                lost = conn.broken
+                await self._pool.putconn(conn)
+                if lost:
+                    await self._pool.drain()  # its siblings are probably dead too
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Connection]:
+        async with self.connection() as conn, conn.transaction():
+            yield conn
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[Connection]:
+        """A connection outside the pool, closed afterwards. It needs no `async with Database`."""
+        with self._naming_outages():
+            conn = await psycopg.AsyncConnection.connect(self.url, **_OPTIONS)
+            try:
+                await _configure(conn)
+                yield conn
+            finally:
+                await conn.close()
+
+    async def migrate(self, project: str) -> None:
+        """Brings the schema up to date, and checks that it is this project's."""
+        async with self.session() as conn:
+            try:
+                async with conn.transaction():
+                    await _apply_migrations(conn, self.name)
+                    owner = await fetch_value(conn, SQL["claim_database"], {"name": project})
+            except psycopg.errors.InsufficientPrivilege as error:
+                raise Failure(f"{self.name} refuses rflow's schema: {error.diag.message_primary}") from None
+        if owner != project:
+            raise Mistake(
+                f"{self.name} holds the runs of the project '{owner}', not '{project}': "
+                f"set `name: {owner}`, or give this project a database of its own"
+            )
+
+    async def _borrow(self) -> Connection:
+        while True:
+            try:
+                return await self._pool.getconn(timeout=1)
+            except PoolTimeout:
+                async with self.session():  # tells a busy pool from an outage, and gives the outage's cause
+                    pass
+
+    @contextmanager
+    def _naming_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except (psycopg.OperationalError, psycopg.errors.IdleInTransactionSessionTimeout) as error:
+            reason = str(error).splitlines()[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+            raise Unavailable(f"{self.name} is unavailable: {reason}") from None
+
+
+async def fetch_all(conn: Connection, sql: str, params: Any = None) -> list[tuple[Any, ...]]:
+    return await (await conn.execute(sql, params)).fetchall()
+
+
+async def fetch_dicts(conn: Connection, sql: str, params: Any = None) -> list[dict[str, Any]]:
+    return await (await conn.cursor(row_factory=psycopg.rows.dict_row).execute(sql, params)).fetchall()
+
+
+async def fetch_value(conn: Connection, sql: str, params: Any = None) -> Any:
+    """The first cell, or None if there is no row."""
+    row = await (await conn.execute(sql, params)).fetchone()
+    return row[0] if row else None
+
+
+def _name(url: str) -> str:
+    try:
+        parts = conninfo_to_dict(url)
+    except psycopg.ProgrammingError:  # its message may quote the password
+        raise Mistake("the database setting is not a Postgres URL, such as postgresql://user:password@host/db") from None
+    return f"the database at {parts.get('host', 'localhost')}:{parts.get('port', 5432)}"
+
+
+async def _configure(conn: Connection) -> None:
+    set_json_dumps(exact_json.dumps, conn)
+    set_json_loads(exact_json.loads, conn)
+    await conn.execute(SQL["configure"], {"idle": f"{IDLE_TRANSACTION_SECONDS}s"})
+
+
+async def _apply_migrations(conn: Connection, name: str) -> None:
+    await conn.execute(SQL["lock_migrations"])
+    if not await fetch_value(conn, SQL["has_migrations"]):
+        await conn.execute(SQL["create_migrations"])
+    applied = {row[0] for row in await fetch_all(conn, SQL["applied_migrations"])}
+    files = {path.stem: path for path in sorted(MIGRATIONS.glob("*.sql"))}
+    if unknown := applied - files.keys():
+        raise Failure(f"{name} was written by a newer rflow (migration {max(unknown)}): upgrade this one")
+    for migration, path in files.items():
+        if migration not in applied:
+            await conn.execute(path.read_bytes())
+            await conn.execute(SQL["record_migration"], {"name": migration})

@@ -1,0 +1,83 @@
+"""What this process has counted and what is wrong with it, and the loop that keeps a component running.
+
+The supervisor collects each worker's vitals for `/metrics` and `/readyz`.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from rflow.schemas.errors import Failure, Mistake, Unavailable
+
+log = logging.getLogger("rflow")
+
+FIRST_RETRY_SECONDS = 0.2
+LONGEST_RETRY_SECONDS = 3.0
+FAILURE_RETRY_SECONDS = 15.0
+LATENCY_BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, float("inf"))
+
+Series = tuple[str, tuple[tuple[str, str], ...]]
+
+counters: Counter[Series] = Counter()
+problems: dict[str, str] = {}
+started: dict[str, bool] = {}
+
+
+def count(name: str, amount: int = 1, **labels: str) -> None:
+    counters[name, tuple(labels.items())] += amount
+
+
+def observe(name: str, seconds: float, **labels: str) -> None:
+    """Adds to a histogram, kept as a count for each bucket and a sum in milliseconds."""
+    bucket = next(bound for bound in LATENCY_BUCKETS_SECONDS if seconds <= bound)
+    count(f"{name}_bucket", **labels, le=str(bucket))
+    count(f"{name}_sum", round(max(seconds, 0) * 1000), **labels)
+
+
+def ailing(component: str, problem: str) -> None:
+    """Notes a problem, and logs it unless it is already known, as when several components lose one server."""
+    if problem not in problems.values():
+        log.error("%s", problem)
+    problems[component] = problem
+
+
+def well(component: str) -> None:
+    """A component calls this whenever it has done useful work, or found that there is none."""
+    started[component] = True
+    if (problem := problems.pop(component, None)) and problem not in problems.values():
+        log.info("%s has recovered", component)
+
+
+async def keep_running(component: str, work: Callable[[], Awaitable[None]]) -> None:
+    """Runs `work` until it returns, starting it afresh after any error but a `Mistake`. Cancel it to stop."""
+    started.setdefault(component, False)
+    pause = FIRST_RETRY_SECONDS
+    while True:
+        began = time.monotonic()
+        try:
+            return await work()
+        except Exception as raised:
+            error = first_cause(raised)
+        if isinstance(error, Mistake):
+            raise error
+        pause = FIRST_RETRY_SECONDS if time.monotonic() - began > 30 else min(pause * 2, LONGEST_RETRY_SECONDS)
+        _report(component, error)
+        needs_person = isinstance(error, Failure) and not isinstance(error, Unavailable)
+        await asyncio.sleep(FAILURE_RETRY_SECONDS if needs_person else pause)
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """The error itself, out of the groups that task groups wrap it in."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _report(component: str, error: BaseException) -> None:
+    count("rflow_restarts_total", component=component)
+    if isinstance(error, Failure):
+        return ailing(component, str(error))
+    problem = f"{component} hit a bug and starts again: {error!r}"
+    if problems.get(component) != problem:
+        log.error("%s", problem, exc_info=error)
+    problems[component] = problem
