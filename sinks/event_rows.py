@@ -1,0 +1,75 @@
+"""Turns logs into the text that COPY reads. Every stored log passes through here.
+
+Numbers and hex come from our own decoder and are written as they are. Whatever a contract can choose is escaped.
+Only numbers enter the generated source; names are bound to it.
+"""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, cast
+
+from rflow.schemas.abi import Kind, Param
+from rflow.schemas.records import Log
+from rflow.schemas.tables import Table
+
+RowWriter = Callable[[Sequence[Log]], bytes]
+
+_YEAR_10000 = 253_402_300_800
+_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", "\0": "\ufffd"})
+# An escaped backslash is matched too, so that the text \u0000 is not taken for a NUL.
+_JSON_NUL = re.compile(r"(\\\\)|\\u0000")
+
+# The fields after the arguments are in the order of LOG_COLUMNS.
+_SOURCE = r"""
+def write_rows(logs):
+    rows = []
+    number = block_hash = None
+    for log in logs:
+        if log.block_number != number or log.block_hash != block_hash:
+            number, block_hash, network = log.block_number, log.block_hash, text(log.network)
+            block = f"{{number}}\t{{block_hash}}\t{{timestamp(log.block_timestamp)}}\n"
+        args = log.args
+        try:
+            values = f"{values}"
+        except KeyError:
+            args = dict(zip(names, args.values(), strict=True))
+            values = f"{values}"
+        rows.append(f"{{values}}{{log.address}}\t{{network}}\t{{log.tx_hash}}\t{{log.log_index}}\t{{block}}")
+    return "".join(rows).encode()
+"""
+
+
+def row_writer(table: Table) -> RowWriter:
+    """A log published before its arguments were renamed has the same signature, so it is read by position."""
+    params = [column.argument for column in table.columns if column.argument]
+    values = "".join(f"{{{_conversion(param)}(args[name{place}])}}\\t" for place, param in enumerate(params))
+    scope: dict[str, Any] = {f"name{place}": param.name for place, param in enumerate(params)}
+    scope.update(names=[param.name for param in params], text=_text, jsonb=_jsonb, timestamp=_timestamp)
+    exec(_SOURCE.format(values=values), scope)
+    return cast(RowWriter, scope["write_rows"])
+
+
+def _conversion(param: Param) -> str:
+    # A hash is escaped because a log published before the argument became indexed holds the value itself.
+    if param.hashed or param.kind is Kind.STRING:
+        return "text"
+    return "jsonb" if param.kind in (Kind.ARRAY, Kind.TUPLE) else ""
+
+
+def _text(value: object) -> str:
+    return str(value).translate(_ESCAPES)
+
+
+def _jsonb(value: object) -> str:
+    encoded = json.dumps(value, ensure_ascii=False)
+    if "\\" not in encoded:
+        return encoded
+    return _JSON_NUL.sub(lambda found: found[1] or "\ufffd", encoded).replace("\\", "\\\\")
+
+
+@lru_cache(maxsize=4096)
+def _timestamp(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat() if 0 <= seconds < _YEAR_10000 else "\\N"
