@@ -1,0 +1,186 @@
+"""Runs a user's SQL so that it changes nothing, and turns its rows into the values of expressions."""
+
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+import psycopg
+from psycopg.errors import InvalidSchemaName, QueryCanceled, UndefinedTable
+from psycopg.types.json import Jsonb
+from psycopg.types.numeric import Int4
+
+from rflow.clients.postgres import Connection, Database, named_sql
+from rflow.schemas.errors import Failure
+
+SQL = named_sql(__file__)
+
+TIMEOUT_SECONDS = 5
+_ADDRESS_OR_HASH = re.compile("0x(?:[0-9a-fA-F]{40}|[0-9a-fA-F]{64})")
+_LONGEST_INTEGER_DIGITS = 4000  # Python refuses to print an int of more than 4,300
+
+Row = dict[str, Any]
+
+
+class QueryFailed(Failure):
+    """Postgres refused the statement, or its result is too large."""
+
+
+class QueryTimedOut(QueryFailed):
+    """The statement ran past its timeout."""
+
+
+class MissingTable(QueryFailed):
+    """The statement names a table that does not exist, which rflow may be about to create."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    rows: int
+    size_bytes: int
+
+
+STEP_LIMITS = Limits(rows=10_000, size_bytes=8 * 2**20)  # the output is stored in the run's journal
+
+
+async def run_query(
+    database: Database,
+    sql: str,
+    args: Sequence[Any] = (),
+    timeout_seconds: float = TIMEOUT_SECONDS,
+    limits: Limits = STEP_LIMITS,
+) -> list[Row]:
+    async with snapshot(database, timeout_seconds) as conn:
+        return await fetch_rows(conn, sql, args, limits)
+
+
+def shape(rows: list[Row]) -> Any:
+    """One cell is a scalar, one row an object, several rows an array, none null."""
+    if len(rows) != 1:
+        return rows or None
+    return next(iter(rows[0].values())) if len(rows[0]) == 1 else rows[0]
+
+
+@asynccontextmanager
+async def snapshot(database: Database, timeout_seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[Connection]:
+    """A transaction that cannot write, in which every statement sees the same data."""
+    async with database.connection() as conn:
+        try:
+            async with conn.transaction(force_rollback=True):
+                await conn.execute(SQL["forbid_writes"])
+                await conn.execute(SQL["limit_time"], {"timeout": f"{max(1, round(timeout_seconds * 1000))}ms"})
+                yield conn
+        except psycopg.Error as error:
+            if conn.broken:
+                raise
+            raise _refusal(error, timeout_seconds) from None
+        finally:
+            if not conn.closed:
+                await conn.execute(SQL["release_locks"])
+
+
+async def fetch_rows(conn: Connection, sql: str, args: Sequence[Any], limits: Limits = STEP_LIMITS) -> list[Row]:
+    """For use in a `snapshot`. Streaming bounds the memory, and its protocol takes only one statement."""
+    rows: list[Row] = []
+    names: list[str] = []
+    size_bytes = 0
+    cursor = psycopg.AsyncRawCursor(conn)
+    stream: Any = cursor.stream(sql, [_argument(arg) for arg in args])
+    async with cursor, aclosing(stream):
+        async for cells in stream:
+            names = names or _distinct([column.name for column in cursor.description or ()])
+            size_bytes += _size_bytes(cursor.pgresult)
+            _check_size(len(rows) + 1, size_bytes, limits)
+            rows.append(dict(zip(names, map(_value, cells), strict=True)))
+    return rows
+
+
+def _refusal(error: psycopg.Error, timeout_seconds: float) -> QueryFailed:
+    reason = error.diag.message_primary or str(error)
+    match error:
+        case UndefinedTable() | InvalidSchemaName() if "does not exist" in reason:
+            return MissingTable(f"{reason}; `rflow tables` lists the tables that rflow has created so far")
+        case QueryCanceled():
+            return QueryTimedOut(f"the query did not finish within {timeout_seconds:g}s: {reason}")
+    hint = error.diag.message_hint
+    return QueryFailed(f"the query failed: {reason}" + (f". {hint}" if hint else ""))
+
+
+def _size_bytes(result: Any) -> int:
+    return sum(len(result.get_value(0, column) or b"") for column in range(result.nfields))
+
+
+def _check_size(rows: int, size_bytes: int, limits: Limits) -> None:
+    if rows > limits.rows:
+        raise QueryFailed(f"the query returns more than {limits.rows:,} rows: add a LIMIT, or aggregate them")
+    if size_bytes > limits.size_bytes:
+        raise QueryFailed(f"the query returns more than {limits.size_bytes:,} bytes: select fewer rows or columns")
+
+
+def _distinct(wanted: list[str]) -> list[str]:
+    """A second `sum` becomes `sum_2`, so that no cell is lost."""
+    names: list[str] = []
+    for own in wanted:
+        name, number = own, 1
+        while name in names or (name != own and name in wanted):
+            number += 1
+            name = f"{own}_{number}"
+        names.append(name)
+    return names
+
+
+def _argument(value: Any) -> Any:
+    """Gives a value the type that Postgres would give it as a literal."""
+    match value:
+        case bool():
+            return value
+        case int() if abs(value) < 2**31:
+            return Int4(value)
+        case str() if _ADDRESS_OR_HASH.fullmatch(value):
+            return value.lower()  # as the event tables hold it
+        case str():
+            return value.replace("\0", "\ufffd")
+        case dict():
+            return Jsonb(value)
+        case list():
+            return _array(value)
+    return value
+
+
+def _array(items: list[Any]) -> Any:
+    kinds = {type(item) for item in items if item is not None}
+    if kinds == {int, Decimal}:
+        return [None if item is None else Decimal(item) for item in items]
+    if kinds == {str}:
+        return [_argument(item) for item in items]
+    return Jsonb(items) if len(kinds) > 1 or kinds & {dict, list} else items
+
+
+def _value(cell: Any) -> Any:
+    match cell:
+        case None | bool() | int() | str():
+            return cell
+        case float() | Decimal():
+            return _number(Decimal(str(cell)))
+        case timedelta():
+            return _number(Decimal(cell // timedelta(microseconds=1)) / 10**6)
+        case date() | time():
+            return cell.isoformat()
+        case bytes():
+            return "0x" + cell.hex()
+        case list() | tuple():
+            return [_value(item) for item in cell]
+        case dict():
+            return {key: _value(item) for key, item in cell.items()}
+    return str(cell)
+
+
+def _number(number: Decimal) -> int | Decimal | str:
+    if not number.is_finite():
+        return str(number)
+    if number.adjusted() >= _LONGEST_INTEGER_DIGITS:
+        raise QueryFailed(f"the query returns a number of more than {_LONGEST_INTEGER_DIGITS:,} digits")
+    return int(number) if number == number.to_integral_value() else number

@@ -1,0 +1,11 @@
+-- name: forbid_writes
+-- The real guard: it also stops a function that writes, which no parser can see.
+SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY
+
+-- name: limit_time
+-- Also takes the snapshot, after which the transaction can no longer be made writable.
+SELECT set_config('statement_timeout', %(timeout)s, true)
+
+-- name: release_locks
+-- A rollback undoes settings, but not a session's advisory locks.
+SELECT pg_advisory_unlock_all()
