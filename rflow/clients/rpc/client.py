@@ -1,0 +1,268 @@
+"""A network's endpoints, used as one node.
+
+- No endpoint's answer is used before it has given the right chain id, which it is asked again after an outage.
+- Calls stay with the endpoint that answered last, so that they see one view of the chain for as long as possible.
+- A call tries every endpoint that is not resting before it gives up.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar, overload
+
+import aiohttp
+import msgspec
+
+from rflow.clients import vitals
+from rflow.clients.rpc.endpoint import BATCH_CALLS, Endpoint, Envelope, Outage, Overwhelmed, Reply, asked_seconds
+from rflow.clients.rpc.refusals import LOG_METHODS, Action, RpcError
+from rflow.schemas.errors import Failure, Unavailable
+from rflow.schemas.project import Network
+from rflow.schemas.redaction import printable
+
+T = TypeVar("T")
+
+SILENCE_SECONDS = 5.0
+SLOW_METHOD_SILENCE_SECONDS = {"eth_getLogs": 20.0, "eth_getBlockReceipts": 20.0, "eth_call": 10.0}
+OUTAGE_PATIENCE_SECONDS = 2.0
+RATE_LIMIT_PATIENCE_SECONDS = 30.0
+BACK_OFFS_BEFORE_SHRINKING = 2
+CONCURRENT_CALLS = 8
+
+
+@dataclass
+class _Attempts:
+    """What one call has met so far."""
+
+    began: float = field(default_factory=time.monotonic)
+    patience_seconds: float = OUTAGE_PATIENCE_SECONDS
+    back_offs: int = 0
+    tried: set[Endpoint] = field(default_factory=set)
+    refused: dict[Endpoint, RpcError] = field(default_factory=dict)
+
+
+class Rpc:
+    """Use it as `async with Rpc(network) as rpc`."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._endpoints = [Endpoint(network.name, url) for url in network.rpc]
+        self._surveyed = False
+        self._surveying = asyncio.Lock()
+        self._singles = asyncio.Semaphore(CONCURRENT_CALLS)
+        self._next_slot = 0.0
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(read_bufsize=2**20)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    def rotate(self) -> None:
+        """Moves on to the next endpoint, as when this one lags."""
+        self._endpoints.append(self._endpoints.pop(0))
+
+    @overload
+    async def call(self, method: str, *params: object, into: type[T]) -> T: ...
+    @overload
+    async def call(self, method: str, *params: object, into: object = ...) -> Any: ...
+    async def call(self, method: str, *params: object, into: object = Any) -> Any:
+        """The result, decoded as `into`. Where the node may answer null, `into` must allow None."""
+        await self._survey()
+        attempts = _Attempts()
+        while True:
+            endpoint = await self._choose(attempts)
+            attempts.tried.add(endpoint)
+            try:
+                await self._verify(endpoint)
+                result = await self._ask(endpoint, method, params, into)
+            except Outage:
+                continue
+            except RpcError as error:
+                _absorb(error, endpoint, attempts)
+                continue
+            if len(attempts.tried) > 1 or self._endpoints[0].rests_until > time.monotonic():
+                self._endpoints.sort(key=lambda other: other is not endpoint)
+            return result
+
+    async def batch(self, method: str, params_list: Sequence[Sequence[object]], into: object = Any) -> list[Any]:
+        """The results in order. What a batch leaves unanswered is asked for singly, and raises as `call` does."""
+        await self._survey()
+        results: list[Any] = []
+        while len(results) < len(params_list):
+            endpoint = self._endpoints[0]
+            size = endpoint.batch_calls if endpoint.batch_calls > 1 else BATCH_CALLS
+            chunk = params_list[len(results) : len(results) + size]
+            found = await self._ask_together(endpoint, method, chunk, into)
+            missing = [place for place in range(len(chunk)) if place not in found]
+            found.update(zip(missing, await self._ask_singly(method, [chunk[at] for at in missing], into), strict=True))
+            results += (found[place] for place in range(len(chunk)))
+        return results
+
+    async def _ask_singly(self, method: str, params_list: Sequence[Sequence[object]], into: object) -> list[Any]:
+        async def ask(params: Sequence[object]) -> Any:
+            async with self._singles:
+                return await self.call(method, *params, into=into)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(ask(params)) for params in params_list]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return [task.result() for task in tasks]
+
+    async def _ask_together(
+        self, endpoint: Endpoint, method: str, chunk: Sequence[Sequence[object]], into: object
+    ) -> dict[int, Any]:
+        found: dict[int, Any] = {}
+        if (
+            min(len(chunk), endpoint.batch_calls) < 2
+            or not endpoint.verified
+            or endpoint.rests_until > time.monotonic()
+        ):
+            return found
+        try:
+            reply = await self._post(endpoint, method, [_request(method, *item) for item in enumerate(chunk)])
+        except Outage:
+            endpoint.batch_calls = max(endpoint.batch_calls // 2, 1)
+            return found
+        for envelope in reply.body if isinstance(reply.body, list) else [reply.body]:
+            if envelope.error:
+                error = self._refused(endpoint, reply, envelope, method, ())
+                if error.refusal.action in (Action.UNBATCH, Action.BACK_OFF) or envelope is reply.body:
+                    endpoint.batch_calls = max(min(error.refusal.limit or len(chunk) // 2, len(chunk) - 1), 1)
+            elif isinstance(envelope.id, int):
+                with suppress(msgspec.DecodeError):
+                    found[envelope.id] = msgspec.json.decode(envelope.result, type=into)
+        return found
+
+    async def _choose(self, attempts: _Attempts) -> Endpoint:
+        usable = [endpoint for endpoint in self._endpoints if endpoint not in attempts.refused]
+        if not usable:
+            raise _final(list(attempts.refused.values()))
+        now = time.monotonic()
+        endpoint = min(usable, key=lambda one: (max(one.rests_until, now), one in attempts.tried))
+        ready_at = max(endpoint.rests_until, now)
+        patience = attempts.patience_seconds if endpoint in attempts.tried else RATE_LIMIT_PATIENCE_SECONDS
+        if ready_at > attempts.began + patience and (endpoint in attempts.tried or ready_at > now):
+            troubles = (
+                attempts.refused[one].message if one in attempts.refused else one.trouble for one in self._endpoints
+            )
+            causes = "; ".join(
+                f"{one.host}: {printable(why[:200])}" for one, why in zip(self._endpoints, troubles, strict=True)
+            )
+            raise Unavailable(f"network {self.network.name} is unavailable: {causes}")
+        await asyncio.sleep(ready_at - now)
+        return endpoint
+
+    async def _survey(self) -> None:
+        """Shows a spare endpoint on the wrong chain at the start, and not in the outage for which it is kept."""
+        if self._surveyed or len(self._endpoints) == 1:
+            return
+        async with self._surveying:
+            if not self._surveyed:
+                for outcome in await asyncio.gather(*map(self._verify, self._endpoints), return_exceptions=True):
+                    if isinstance(outcome, BaseException) and not isinstance(outcome, Outage | RpcError):
+                        raise outcome
+                self._endpoints.sort(key=lambda endpoint: not endpoint.verified)
+                self._surveyed = True
+
+    async def _verify(self, endpoint: Endpoint) -> None:
+        if endpoint.verified:
+            return
+        try:
+            chain_id = int(str(await self._ask(endpoint, "eth_chainId", (), str | int)), 0)
+        except ValueError:
+            endpoint.rest("its chain id is not a number")
+            raise Outage from None
+        if chain_id != self.network.chain_id:
+            raise Failure(
+                f"network {self.network.name} has chain_id {self.network.chain_id}, but {endpoint.host} "
+                f"serves chain {chain_id}: correct its `chain_id` or its `rpc`"
+            )
+        endpoint.verified = True
+
+    async def _ask(self, endpoint: Endpoint, method: str, params: Sequence[object], into: object) -> Any:
+        try:
+            reply = await self._post(endpoint, method, _request(method, 1, params))
+        except Overwhelmed as cause:
+            if method in LOG_METHODS:  # if the endpoint hangs, the next call finds out when it asks for the chain id
+                raise endpoint.overwhelmed(method, cause) from None
+            raise
+        envelope = reply.body if isinstance(reply.body, Envelope) else Envelope()
+        if envelope.error:
+            raise self._refused(endpoint, reply, envelope, method, params)
+        try:
+            result = msgspec.json.decode(envelope.result, type=into)
+        except msgspec.DecodeError as error:
+            self._count("errors", method)
+            endpoint.rest(endpoint.redacted(f"its answer to {method} is malformed: {error}"))
+            raise Outage from None
+        endpoint.answered()
+        return result
+
+    async def _post(self, endpoint: Endpoint, method: str, request: object) -> Reply:
+        calls = len(request) if isinstance(request, list) else 1
+        await self._spend(calls)
+        self._count("calls", method, calls)
+        try:
+            return await endpoint.post(self._session, request, SLOW_METHOD_SILENCE_SECONDS.get(method, SILENCE_SECONDS))
+        except Outage as outage:
+            self._count("errors", method)
+            endpoint.verified = False
+            endpoint.rest(str(outage))
+            raise
+
+    def _refused(
+        self, endpoint: Endpoint, reply: Reply, envelope: Envelope, method: str, params: Sequence[object]
+    ) -> RpcError:
+        self._count("errors", method)
+        error = endpoint.error(reply.status, envelope.error, method, params)
+        if error.refusal.action.startswith(Action.BACK_OFF):
+            endpoint.rest(error.message, asked_seconds(reply, error.message))
+            endpoint.rate_limited = reply.status < 500
+        return error
+
+    async def _spend(self, calls: int) -> None:
+        if rate := self.network.requests_per_second:
+            now = time.monotonic()
+            slot = max(self._next_slot, now)
+            self._next_slot = slot + calls / rate
+            await asyncio.sleep(slot - now)
+
+    def _count(self, what: str, method: str, amount: int = 1) -> None:
+        vitals.count(f"rflow_rpc_{what}_total", amount, network=self.network.name, method=method)
+
+
+def _request(method: str, number: int, params: Sequence[object]) -> dict[str, object]:
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+def _absorb(error: RpcError, endpoint: Endpoint, attempts: _Attempts) -> None:
+    """Raises the error unless waiting or another endpoint may cure it."""
+    match error.refusal.action:
+        case Action.BACK_OFF:
+            if endpoint.rate_limited:
+                attempts.patience_seconds = RATE_LIMIT_PATIENCE_SECONDS
+        case Action.BACK_OFF_THEN_SHRINK | Action.BACK_OFF_THEN_SHRINK_THEN_FAIL:
+            attempts.back_offs += 1
+            attempts.patience_seconds = RATE_LIMIT_PATIENCE_SECONDS
+            if attempts.back_offs > BACK_OFFS_BEFORE_SHRINKING:
+                raise error
+        case Action.FAIL | Action.FAILOVER_OR_FAIL:
+            attempts.refused[endpoint] = error
+        case _ if error.method == "eth_chainId":
+            attempts.refused[endpoint] = error
+        case _:
+            raise error
+
+
+def _final(errors: list[RpcError]) -> Failure:
+    """A refused key is no matter for the caller to handle, and neither is an endpoint without a chain id."""
+    for error in errors:
+        if error.refusal.action is not Action.FAIL and error.method != "eth_chainId":
+            return error
+    return Failure(f"{errors[0]}. Check the URL and its key")

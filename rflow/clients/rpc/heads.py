@@ -1,0 +1,48 @@
+"""A websocket that wakes the poller. It carries no data, so losing it only costs latency."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+import aiohttp
+
+from rflow.clients.rpc.endpoint import connection_trouble, proxy_for
+from rflow.schemas.redaction import host_of
+
+log = logging.getLogger("rflow")
+
+CONNECT_SECONDS = 10.0
+SILENCE_SECONDS = 60.0
+FIRST_RETRY_SECONDS = 0.2
+LONGEST_RETRY_SECONDS = 15.0
+_SUBSCRIBE = {"jsonrpc": "2.0", "id": 1, "method": "eth_subscribe", "params": ["newHeads"]}
+
+
+async def wake_on_heads(url: str, event: asyncio.Event) -> None:
+    """Sets `event` at each new head, until it is cancelled."""
+    pause = FIRST_RETRY_SECONDS
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(CONNECT_SECONDS)) as session:
+        while True:
+            try:
+                await _listen(session, url, event)
+                pause = FIRST_RETRY_SECONDS
+            except (aiohttp.ClientError, OSError) as error:
+                if pause == FIRST_RETRY_SECONDS:
+                    log.warning("no heads from %s: %s; polling goes on", host_of(url), connection_trouble(error))
+                pause = min(pause * 2, LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(pause)
+
+
+async def _listen(session: aiohttp.ClientSession, url: str, event: asyncio.Event) -> None:
+    """Returns when the socket falls silent, since a dead subscription looks just like a quiet chain."""
+    async with session.ws_connect(url, proxy=proxy_for(url)) as socket:
+        await socket.send_json(_SUBSCRIBE)
+        messages = 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SILENCE_SECONDS) as silence:
+                async for _ in socket:
+                    messages += 1
+                    event.set()
+                    silence.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
+            if messages < 2:  # the first only answers the subscription
+                raise aiohttp.ServerDisconnectedError

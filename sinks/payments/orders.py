@@ -1,0 +1,30 @@
+"""What a run asks to have paid, and the answer that it must ask again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rflow.schemas.abi import Abi
+
+
+@dataclass(frozen=True)
+class Order:
+    """A `send_transaction` step with its expressions evaluated. `run_key` and `step` are its identity."""
+
+    run_key: str
+    step: str
+    network: str
+    signer: str
+    to: str
+    data: bytes
+    value: int
+    wait_for: Literal["submitted", "mined", "confirmed"]
+    max_age_seconds: float | None
+    events: Sequence[Mapping[str, Any]]  # each with network, block_number, block_hash, block_timestamp and tx_hash
+    triggered_at: float  # Unix seconds; gives the age of a trigger that has no events
+    abi: Abi | None = None  # names the contract's own errors
+
+
+@dataclass(frozen=True)
+class Pending:
+    seconds: float
