@@ -1,0 +1,174 @@
+"""Decides which findings become runs, and what a reorg does to the runs that there are. Pure.
+
+- A key is claimed once. A throttled firing is claimed too, with no run, and only a new claim counts in a throttle.
+- `claims` must hold those that `keys_for` names, those above any fork in the batch, and those in doubt.
+- A claim goes canonical -> missing -> moved -> canonical, or missing -> orphaned -> returned. Its run starts no step
+  while it is missing or moved.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rflow.schemas import keys
+from rflow.schemas.expr import EvaluationError, render
+from rflow.schemas.records import Reorg
+from rflow.schemas.runs import NewRun
+from rflow.schemas.watches import Phase, Purpose, Watch
+from rflow.schemas.workflows import AllTrigger, AnyTrigger, Handler, Workflow
+from rflow.streams.claims import Changes, Claim, Loss, Standing
+from rflow.streams.findings import Due, Event, Reached, Seen
+from rflow.streams.throttle import Throttles
+
+Floors = Mapping[tuple[str, str], int]  # by workflow and network
+
+
+def keys_for(watch: Watch, finding: Seen | Due) -> list[str]:
+    event = finding.event["id"]
+    if watch.purpose is not Purpose.EVENT:
+        return [keys.consumed_key(watch.owner, event)]
+    return [keys.event_key(watch.owner, event, phase) for phase in ([finding.phase] if isinstance(finding, Due) else Phase)]
+
+
+class Ledger:
+    def __init__(
+        self, workflows: Mapping[str, Workflow], throttles: Throttles, claims: dict[str, Claim], floors: Floors
+    ) -> None:
+        self._workflows, self._throttles, self._claims, self._floors = workflows, throttles, claims, floors
+        self._missing = {key: claim for key, claim in claims.items() if claim.standing is Standing.MISSING}
+        self.changes = Changes()
+
+    def is_new(self, watch: Watch, finding: Seen | Due) -> bool:
+        """Whether the event is undecided. If it is not, this takes note of it having come back."""
+        known = [claim for key in keys_for(watch, finding) if (claim := self._claims.get(key))]
+        for claim in known:
+            self._sighted(claim, watch, finding)
+        return not known and finding.event["block_number"] > self._floors.get((watch.owner, watch.network), -1)
+
+    def fire(self, watch: Watch, due: Due) -> None:
+        """For `event` and `any` triggers."""
+        workflow, event, [key] = self._workflows[watch.owner], due.event, keys_for(watch, due)
+        run_key = key if watch.slot is None else keys.composite_key(workflow.name, [event["id"]])
+        if self.is_new(watch, due):
+            context = {} if watch.slot is None else _listed(workflow, {watch.slot: event})
+            run = NewRun(run_key, workflow, event | {"phase": due.phase.value}, context, error=due.error)
+            self._claim(key, run_key if self._start_unless_throttled(run) else None, workflow, watch.slot, event)
+        elif watch.slot is not None and (twin := self.changes.runs.get(run_key)):
+            twin.context["events"][watch.slot] = event
+
+    def complete(self, workflow: Workflow, events: Mapping[str, Event], last: Event) -> None:
+        key = keys.composite_key(workflow.name, (event["id"] for event in events.values()))
+        run = NewRun(key, workflow, _confirmed(last), _listed(workflow, events))
+        self._consume(workflow, events, key if self._start_unless_throttled(run) else None)
+
+    def time_out(self, workflow: Workflow, events: Mapping[str, Event], starter: Event) -> None:
+        key, handled = keys.timeout_key(workflow.name, starter["id"]), Handler.ON_TIMEOUT in workflow.handlers
+        if handled:
+            context = _listed(workflow, events)
+            self.changes.runs[key] = NewRun(key, workflow, _confirmed(starter), context, Handler.ON_TIMEOUT)
+        self._consume(workflow, events, key if handled else None)
+
+    def fail(self, workflow: Workflow, slot: str, event: Event, error: str) -> None:
+        """A listed event's filter raised."""
+        key = keys.composite_key(workflow.name, [event["id"], "failed"])
+        self._start_unless_throttled(NewRun(key, workflow, _confirmed(event), _listed(workflow, {slot: event}), error=error))
+
+    def take_back(self, reorg: Reorg, only: str | None = None) -> None:
+        for claim in self._claims.values():
+            above = claim.network == reorg.network and claim.block_number > reorg.fork_block
+            if above and claim.standing in (Standing.CANONICAL, Standing.MOVED) and only in (None, claim.workflow):
+                workflow = self._workflows.get(claim.workflow)
+                grace = workflow.reorg_grace if workflow else 0
+                claim.loss = Loss(reorg.fork_block, reorg.depth, reorg.head + grace)
+                self._alter(claim, Standing.MISSING)
+
+    def end_grace(self, reached: Reached, only: str | None = None) -> None:
+        for claim in list(self._missing.values()):
+            assert claim.loss is not None
+            late = claim.network == reached.network and reached.block_number >= claim.loss.deadline
+            if late and claim.workflow not in reached.behind and only in (None, claim.workflow):
+                self._orphan(claim)
+
+    def _sighted(self, claim: Claim, watch: Watch, finding: Seen | Due) -> None:
+        event = finding.event
+        if claim.network != watch.network:
+            return
+        if claim.standing is Standing.MISSING:
+            assert claim.loss is not None
+            if event["block_number"] <= claim.loss.deadline and keys.digest(event["args"]) == claim.digest:
+                self._move(claim, event)
+            else:
+                self._orphan(claim)
+        if isinstance(finding, Due) and claim.standing is Standing.MOVED and claim.slot == watch.slot:
+            self._alter(claim, Standing.CANONICAL)
+        elif isinstance(finding, Due) and claim.standing is Standing.ORPHANED:
+            claim.block_number = event["block_number"]
+            self._alter(claim, Standing.RETURNED)
+            self._follow_up(claim, Handler.ON_RETURN, event | {"phase": finding.phase.value})
+
+    def _move(self, claim: Claim, event: Event) -> None:
+        claim.block_number = event["block_number"]
+        self._alter(claim, Standing.MOVED)
+        if claim.run_key:
+            self.changes.moves.append((claim.run_key, claim.slot, event))
+
+    def _orphan(self, claim: Claim) -> None:
+        self._alter(claim, Standing.ORPHANED)
+        if claim.run_key:
+            self.changes.orphaned.add(claim.run_key)
+            self._follow_up(claim, Handler.ON_REORG, {})
+
+    def _follow_up(self, claim: Claim, handler: Handler, trigger: Event) -> None:
+        workflow = self._workflows.get(claim.workflow)
+        if claim.run_key and claim.loss and workflow and handler in workflow.handlers:
+            key = keys.reorg_key(claim.run_key) if handler is Handler.ON_REORG else keys.return_key(claim.run_key)
+            where = {"network": claim.network, "fork_block": claim.loss.fork_block, "depth": claim.loss.depth}
+            context = {"reorg": where | {"tx_hash": claim.tx_hash}}
+            self.changes.runs.setdefault(key, NewRun(key, workflow, trigger, context, handler, claim.run_key))
+
+    def _alter(self, claim: Claim, standing: Standing) -> None:
+        claim.standing = standing
+        self.changes.altered[claim.key] = claim
+        if standing is Standing.MISSING:
+            self._missing[claim.key] = claim
+        else:
+            self._missing.pop(claim.key, None)
+
+    def _start_unless_throttled(self, run: NewRun) -> bool:
+        name, throttle = run.workflow.name, run.workflow.throttle
+        if throttle:
+            now = run.trigger["block_timestamp"]
+            if not self._throttles.admits(name, run.trigger["phase"], _throttle_key(run), throttle, now):
+                self.changes.throttled[name] += 1
+                return False
+        self.changes.runs[run.key] = run
+        return True
+
+    def _consume(self, workflow: Workflow, events: Mapping[str, Event], run_key: str | None) -> None:
+        for slot, event in events.items():
+            self._claim(keys.consumed_key(workflow.name, event["id"]), run_key, workflow, slot, event)
+
+    def _claim(self, key: str, run_key: str | None, workflow: Workflow, slot: str | None, event: Event) -> None:
+        place = (event["network"], event["block_number"])
+        claim = Claim(key, run_key, workflow.name, slot, *place, keys.digest(event["args"]))
+        self._claims[key] = self.changes.added[key] = claim
+
+
+def _throttle_key(run: NewRun) -> str | None:
+    """A key that raises fails the run, and such runs share one allowance."""
+    if run.workflow.throttle is None or run.workflow.throttle.key is None:
+        return None
+    try:
+        text = render(run.workflow.throttle.key.evaluate({"trigger": run.trigger, **run.context}))
+    except EvaluationError as error:
+        run.error = run.error or str(error)
+        return None
+    return text.lower() if text[:2].lower() == "0x" else text
+
+
+def _confirmed(event: Event) -> Event:
+    return event | {"phase": Phase.CONFIRMED.value}
+
+
+def _listed(workflow: Workflow, events: Mapping[str, Event]) -> dict[str, Any]:
+    assert isinstance(workflow.trigger, AllTrigger | AnyTrigger)
+    return {"events": {listed.id: events.get(listed.id) for listed in workflow.trigger.events}}

@@ -1,0 +1,55 @@
+"""Matches that may not fire yet: too shallow, or ahead of blocks that their watch has still to see."""
+
+from bisect import bisect_right, insort
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any
+
+from rflow.schemas.watches import Phase
+from rflow.streams.findings import Due
+
+
+class Holding:
+    """One entry for each watch, phase and block. Holding a match twice keeps one."""
+
+    def __init__(self, table: MutableMapping[str, Any]) -> None:
+        self._table = table
+        self._blocks: dict[tuple[str, Phase], list[int]] = {}
+        for entry in table.values():
+            insort(self._blocks.setdefault((entry["watch"], Phase(entry["phase"])), []), entry["block_number"])
+
+    def blocks_held(self, watch: str) -> int:
+        return sum(len(self._blocks.get((watch, phase), ())) for phase in Phase)
+
+    def hold(self, watch: str, phase: Phase, block: int, matches: list[dict[str, Any]]) -> None:
+        key = _key(watch, phase, block)
+        if held := self._table.get(key):
+            matches = list({match["event"]["id"]: match for match in (*matches, *held["matches"])}.values())
+        else:
+            insort(self._blocks.setdefault((watch, phase), []), block)
+        self._table[key] = {"watch": watch, "phase": phase.value, "block_number": block, "matches": matches}
+
+    def release(self, last_ready: Callable[[str, Phase], int]) -> Iterator[Due]:
+        for (watch, phase), blocks in list(self._blocks.items()):
+            ready = blocks[: bisect_right(blocks, last_ready(watch, phase))]
+            for entry in self._remove(watch, phase, ready):
+                yield from (Due(watch, match["event"], phase, match["error"]) for match in entry["matches"])
+
+    def drop_above(self, block: int, only: str | None = None) -> None:
+        for (watch, phase), blocks in list(self._blocks.items()):
+            if only in (None, watch):
+                self._remove(watch, phase, blocks[bisect_right(blocks, block) :])
+
+    def _remove(self, watch: str, phase: Phase, run: list[int]) -> list[dict[str, Any]]:
+        """`run` is the beginning or the end of the blocks held."""
+        if not run:
+            return []
+        blocks = self._blocks[watch, phase]
+        first = bisect_right(blocks, run[0] - 1)
+        del blocks[first : first + len(run)]
+        if not blocks:
+            del self._blocks[watch, phase]
+        return [self._table.pop(_key(watch, phase, block)) for block in run]
+
+
+def _key(watch: str, phase: Phase, block: int) -> str:
+    return f"{watch} {phase.value} {block}"

@@ -1,0 +1,72 @@
+"""Cuts a log topic into whole segments, so that nothing downstream sees half a block."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from rflow.schemas.records import Log, LogRecord, Mark, Progress, Reorg, Undecoded
+
+
+@dataclass(frozen=True)
+class Segment:
+    progress: Progress
+    logs: list[Log]
+    undecoded: list[Undecoded] = field(default_factory=list)
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.progress.block_number, self.progress.block_timestamp)
+
+    def through(self, last: Mark) -> "Segment":
+        """The part at or below a block."""
+        progress, block = self.progress, last.block_number
+        if progress.block_number <= block:
+            return self
+        trimmed = replace(
+            progress,
+            from_block=min(progress.from_block, block + 1),
+            block_number=block,
+            block_timestamp=last.block_timestamp,
+            safe=None,
+            finalized=None,
+            depths={},
+        )
+        logs = [log for log in self.logs if log.block_number <= block]
+        return Segment(trimmed, logs, [log for log in self.undecoded if log.block_number <= block])
+
+
+class Framer:
+    """Reads one topic. A new epoch discards what the last one left open, and silences it from then on."""
+
+    def __init__(self, first_epoch: int = 0) -> None:
+        self._epoch = first_epoch
+        self._logs: list[Log] = []
+        self._undecoded: list[Undecoded] = []
+        self.open_records = 0  # read since the last whole segment; a restart must read them again
+
+    def feed(self, records: Iterable[LogRecord | None]) -> list[Segment | Reorg]:
+        """None stands for a record that could not be read."""
+        items: list[Segment | Reorg] = []
+        for record in records:
+            self.open_records += 1
+            if record is None or (record.epoch != self._epoch and not self._adopt(record.epoch)):
+                continue
+            if type(record) is Log:
+                self._logs.append(record)
+            elif type(record) is Undecoded:
+                self._undecoded.append(record)
+            elif isinstance(record, Progress | Reorg):
+                items.append(record if isinstance(record, Reorg) else self._segment(record))
+                self._logs, self._undecoded, self.open_records = [], [], 0
+        return items
+
+    def _adopt(self, epoch: int) -> bool:
+        if epoch > self._epoch:
+            self._epoch, self._logs, self._undecoded, self.open_records = epoch, [], [], 1
+        return epoch == self._epoch
+
+    def _segment(self, progress: Progress) -> Segment:
+        """One whose beginning was lost, to retention or an offset reset, is complete for no source."""
+        whole = progress.count == len(self._logs) + len(self._undecoded)
+        return Segment(progress if whole else replace(progress, sources=[]), self._logs, self._undecoded)
