@@ -1,0 +1,142 @@
+"""The open correlations, by age and by the values that a follower must equal.
+
+- A correlation's age is its starter's position. All windows are equally long, so the oldest expires first.
+- It is in a listed event's index exactly while it lacks that event and has all that the event's `where` reads.
+- A shelved correlation keeps its row but is in no index: its window has passed, beyond the `end_block` of a watch
+  that might have filled it, so it can neither match nor be said to have timed out.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from heapq import merge
+from typing import Any
+
+from sortedcontainers import SortedList
+
+from rflow.streams.correlation.rows import Rows
+from rflow.streams.correlation.rules import Log, Position, Rules, Slot
+from rflow.streams.findings import Event
+
+_ANY_KEY = -1  # no hash has this value
+
+
+@dataclass(frozen=True, slots=True)
+class Correlation:
+    opener: str
+    logs: dict[str, Log]
+    events: dict[str, Event]
+    missing: list[str]
+    deadline: int
+
+    @classmethod
+    def of(cls, rules: Rules, opener: str, logs: dict[str, Log]) -> "Correlation":
+        events = {slot: logs[slot].events[slot] for slot in rules.slots if slot in logs}
+        missing = [slot for slot in rules.slots if slot not in logs]
+        return cls(opener, logs, events, missing, logs[opener].time + rules.within_seconds)
+
+    @property
+    def age(self) -> Position:
+        return self.logs[self.opener].position
+
+    @property
+    def starter(self) -> Event:
+        return self.events[self.opener]
+
+    def lacks(self, slot: Slot) -> tuple[str, ...]:
+        return tuple(need for need in slot.needs if need not in self.logs)
+
+    def row(self) -> dict[str, Any]:
+        """`alternatives` are the other listed events that a log may be, should a reorg free it."""
+        return {
+            "opener": self.opener,
+            "opened_at": self.age[0],
+            "expires_at": self.deadline,
+            "events": self.events,
+            "waiting_for": self.missing,
+            "alternatives": {slot: log.events for slot, log in self.logs.items() if len(log.events) > 1},
+        }
+
+
+class OpenCorrelations:
+    def __init__(self, rules: Rules, rows: Rows) -> None:
+        self._rules = rules
+        self._rows = rows
+        self._by_starter: dict[str, Correlation] = {}
+        self._held: set[str] = set()
+        self._shelved: list[Correlation] = []
+        self._ages = SortedList()
+        self._indexes = {slot: SortedList() for slot in rules.slots}  # of (key, age)
+        self._entries: dict[str, list[tuple[str, tuple[int, Position]]]] = {}
+        self._keyless = 0
+
+    def __iter__(self) -> Iterator[Correlation]:
+        return map(self._at, self._ages)
+
+    def holds(self, event_id: str) -> bool:
+        return event_id in self._held
+
+    def oldest(self) -> Correlation | None:
+        return self._at(self._ages[0]) if self._by_starter else None
+
+    def add(self, correlation: Correlation) -> None:
+        self._index(correlation)
+        self._held.update(log.id for log in correlation.logs.values())
+        self._rows.put(correlation.age[-1], correlation)
+
+    def remove(self, correlation: Correlation) -> None:
+        self._unindex(correlation)
+        self._held.difference_update(log.id for log in correlation.logs.values())
+        self._rows.delete(correlation.age[-1])
+
+    def shelve(self, correlation: Correlation) -> None:
+        self._unindex(correlation)
+        self._shelved.append(correlation)
+
+    def unshelve(self) -> None:
+        while self._shelved:
+            self._index(self._shelved.pop())
+
+    def candidates(self, log: Log) -> Iterator[tuple[Correlation, Slot]]:
+        """Every place that the log might fill: oldest correlation first, then in the order of the list."""
+        slots = [self._rules.slots[slot] for slot in log.events]
+        places = [self._places(place, slot, log) for place, slot in enumerate(slots) if self._indexes[slot.id]]
+        for age, place in places[0] if len(places) == 1 else merge(*places):
+            yield self._at(age), slots[place]
+
+    def _places(self, place: int, slot: Slot, log: Log) -> Iterator[tuple[Position, int]]:
+        return ((age, place) for age in self._ages_for(slot, log))
+
+    def _ages_for(self, slot: Slot, log: Log) -> Iterable[Position]:
+        index, limit = self._indexes[slot.id], self._rules.too_young(log)
+        key = slot.log_key(log.events[slot.id])
+        if key is None:
+            older = map(self._at, self._ages.irange(maximum=limit))
+            return (each.age for each in older if slot.id in each.missing and not each.lacks(slot))
+        ages = (age for _, age in index.irange((key,), (key, limit)))
+        if not self._keyless:
+            return ages
+        return merge(ages, (age for _, age in index.irange((_ANY_KEY,), (_ANY_KEY, limit))))
+
+    def _at(self, age: Position) -> Correlation:
+        return self._by_starter[age[-1]]
+
+    def _index(self, correlation: Correlation) -> None:
+        age = correlation.age
+        self._by_starter[age[-1]] = correlation
+        self._ages.add(age)
+        entries = self._entries[age[-1]] = []
+        for slot in map(self._rules.slots.__getitem__, correlation.missing):
+            if not correlation.lacks(slot):
+                key = slot.held_key(correlation.events)
+                entry = (_ANY_KEY if key is None else key, age)
+                self._indexes[slot.id].add(entry)
+                self._keyless += key is None
+                entries.append((slot.id, entry))
+
+    def _unindex(self, correlation: Correlation) -> None:
+        age = correlation.age
+        del self._by_starter[age[-1]]
+        self._ages.remove(age)
+        for slot, entry in self._entries.pop(age[-1]):
+            self._indexes[slot].remove(entry)
+            self._keyless -= entry[0] == _ANY_KEY

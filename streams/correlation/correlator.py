@@ -1,0 +1,203 @@
+"""Turns the findings of an `all` trigger's watches into completed and expired correlations.
+
+- Logs are taken in the order of their positions, a block at a time, once no watch can deliver an earlier one. So
+  neither batching nor a slow network changes what is decided.
+- A log is waiting, or in one open correlation, or gone. It is in at most one outcome.
+- Before a log is taken, every correlation whose deadline is earlier has expired or been shelved.
+- The two tables hold all the state after every `apply`.
+"""
+
+from collections.abc import MutableMapping, Sequence
+from itertools import islice
+from typing import Any
+
+from rflow.schemas.expr import EvaluationError
+from rflow.schemas.records import Reorg
+from rflow.schemas.workflows import AllTrigger, Workflow
+from rflow.streams.correlation.correlations import Correlation, OpenCorrelations
+from rflow.streams.correlation.marks import Mark, Marks
+from rflow.streams.correlation.outcomes import Completed, Failed, Note, Outcome, Refusal, TimedOut, Trace, Verdict
+from rflow.streams.correlation.restoring import Restorer
+from rflow.streams.correlation.rows import Rows
+from rflow.streams.correlation.rules import Log, Rules, Slot
+from rflow.streams.correlation.waiting import WaitingLogs
+from rflow.streams.findings import Due, Settled
+
+_REFUSALS_TRACED = 3
+
+
+class Correlator:
+    def __init__(
+        self,
+        workflow: Workflow,
+        matches: MutableMapping[str, Any],
+        queue: MutableMapping[str, Any],
+        trace: Trace | None = None,
+    ) -> None:
+        assert isinstance(workflow.trigger, AllTrigger)
+        self.trace = trace
+        self._rules = Rules(workflow.trigger)
+        open_rows = Rows(matches, workflow.name, "open")
+        waiting_rows, mark_rows = Rows(queue, workflow.name, "event"), Rows(queue, workflow.name, "mark")
+        self._rows = (open_rows, waiting_rows, mark_rows)
+        self._open = OpenCorrelations(self._rules, open_rows)
+        self._waiting = WaitingLogs(waiting_rows)
+        self._marks = Marks(self._rules, mark_rows)
+        self._outcomes: list[Outcome] = []
+        self._restore(open_rows, waiting_rows)
+
+    def apply(self, findings: Sequence[Due | Settled | Reorg]) -> list[Outcome]:
+        """Takes one network's findings in order. Those of other workflows' watches are ignored."""
+        for finding in findings:
+            match finding:
+                case Due():
+                    self._enqueue(finding)
+                case Settled():
+                    self._marks.raise_to(finding)
+                    self._advance()
+                case Reorg() if finding.network in self._rules.ranks:
+                    self._take_back(finding)
+                    self._advance()
+        for rows in self._rows:
+            rows.flush()
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
+
+    def _restore(self, open_rows: Rows, waiting_rows: Rows) -> None:
+        restorer = Restorer(self._rules, self._marks.new_slots)
+        for name, row in waiting_rows.stored().items():
+            waiting_rows.delete(name)
+            if log := restorer.log(row["events"], row["errors"]):
+                self._waiting.put(log)
+        for name, row in open_rows.stored().items():
+            open_rows.delete(name)
+            match restorer.correlation(row):
+                case Correlation() as correlation:
+                    self._open.add(correlation)
+                case logs:
+                    for log in logs:
+                        self._waiting.put(log)
+
+    def _enqueue(self, due: Due) -> None:
+        event = due.event
+        mark = self._marks.of(event["network"], due.watch)
+        if mark is None or event["block_number"] <= mark.block_number or self._open.holds(event["id"]):
+            return
+        known, slot = self._waiting.get(event["id"]), str(mark.watch.slot)
+        events, errors = (known.events, known.errors) if known else ({}, {})
+        raised = errors if due.error is None else {**errors, slot: due.error}
+        self._waiting.put(self._rules.log({**events, slot: event}, raised))
+
+    def _advance(self) -> None:
+        while self._step():
+            pass
+
+    def _step(self) -> bool:
+        log, oldest = self._waiting.first(), self._open.oldest()
+        if oldest and (log is None or oldest.deadline < log.time):
+            return self._expire(oldest)
+        if log is None:
+            return False
+        if behind := self._marks.behind(log):
+            return self._join_on_tie(log, behind)
+        leftovers = [each for each in self._waiting.take_block(log) if not (self._join(each) or self._start(each))]
+        for leftover in leftovers:
+            if not self._join(leftover) and self.trace:
+                self._trace_unmatched(self.trace, leftover)
+        return True
+
+    def _expire(self, correlation: Correlation) -> bool:
+        short = self._marks.not_past(correlation.deadline, correlation.missing)
+        if not short:
+            self._open.remove(correlation)
+            self._outcomes.append(TimedOut(correlation.events, correlation.starter))
+        elif all(mark.finished for mark in short):
+            self._open.shelve(correlation)
+        else:
+            return False
+        return True
+
+    def _join_on_tie(self, log: Log, behind: list[Mark]) -> bool:
+        """Another network may yet deliver starters of the log's own second.
+
+        They would only open correlations younger than every open one, so if the log joins one now, it would then.
+        """
+        only_starters = self._rules.ordered and all(
+            mark.watch.slot in self._rules.openers
+            and mark.watch.network != log.network
+            and mark.block_timestamp == log.time
+            for mark in behind
+        )
+        if joined := only_starters and self._join(log):
+            self._waiting.remove(log)
+        return joined
+
+    def _join(self, log: Log) -> bool:
+        """Whether the log is spent, on a correlation or on an error."""
+        for name, error in log.errors.items():
+            self._outcomes.append(Failed(name, log.events[name], error))
+            return True
+        for correlation, slot in self._open.candidates(log):
+            event = log.events[slot.id]
+            try:
+                accepted = slot.accepts(event, correlation.events)
+            except EvaluationError as error:
+                self._outcomes.append(Failed(slot.id, event, str(error)))
+                return True
+            if accepted:
+                self._open.remove(correlation)
+                self._note(Verdict.JOINED, slot.id, log, correlation)
+                self._keep(correlation.opener, {**correlation.logs, slot.id: log}, slot.id)
+                return True
+        return False
+
+    def _start(self, log: Log) -> bool:
+        for slot in self._rules.openers:
+            if slot in log.events:
+                self._note(Verdict.OPENED, slot, log)
+                self._keep(slot, {slot: log}, slot)
+                return True
+        return False
+
+    def _keep(self, opener: str, logs: dict[str, Log], newest: str) -> None:
+        correlation = Correlation.of(self._rules, opener, logs)
+        if correlation.missing:
+            self._open.add(correlation)
+        else:
+            self._outcomes.append(Completed(correlation.events, correlation.events[newest]))
+
+    def _take_back(self, reorg: Reorg) -> None:
+        def orphaned(log: Log) -> bool:
+            return log.block_number > reorg.fork_block and log.network == reorg.network
+
+        self._marks.fall_back(reorg)
+        self._open.unshelve()
+        for log in list(filter(orphaned, self._waiting)):
+            self._waiting.remove(log)
+            self._note(Verdict.ORPHANED, next(iter(log.events)), log)
+        for correlation in [each for each in self._open if any(map(orphaned, each.logs.values()))]:
+            self._open.remove(correlation)
+            for slot, log in correlation.logs.items():
+                if orphaned(log):
+                    self._note(Verdict.ORPHANED, slot, log, correlation)
+                elif slot == correlation.opener:
+                    self._keep(slot, {slot: log}, slot)
+                else:
+                    self._waiting.put(log)
+                    self._note(Verdict.FREED, slot, log, correlation)
+
+    def _note(self, verdict: Verdict, slot: str, log: Log, correlation: Correlation | None = None) -> None:
+        if self.trace:
+            self.trace(Note(verdict, slot, log.events[slot], correlation.starter if correlation else None))
+
+    def _trace_unmatched(self, trace: Trace, log: Log) -> None:
+        limit = self._rules.too_young(log)
+        for slot, event in log.events.items():
+            wanting = (each for each in self._open if slot in each.missing and each.age < limit)
+            refusals = [_refusal(each, self._rules.slots[slot], log) for each in islice(wanting, _REFUSALS_TRACED)]
+            trace(Note(Verdict.UNMATCHED, slot, event, refusals=tuple(refusals)))
+
+
+def _refusal(correlation: Correlation, slot: Slot, log: Log) -> Refusal:
+    lacks, context = correlation.lacks(slot), slot.context(log.events[slot.id], correlation.events)
+    return Refusal(correlation.starter, lacks, slot.where.explain(context) if slot.where and not lacks else {})

@@ -1,0 +1,44 @@
+"""Logs that wait until nothing earlier can come, in the order in which they will be taken."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from sortedcontainers import SortedList
+
+from rflow.streams.correlation.rows import Rows
+from rflow.streams.correlation.rules import Log
+
+
+class WaitingLogs:
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self._by_id: dict[str, Log] = {}
+        self._order = SortedList()
+
+    def __iter__(self) -> Iterator[Log]:
+        return (self._by_id[position[-1]] for position in self._order)
+
+    def get(self, event_id: str) -> Log | None:
+        return self._by_id.get(event_id)
+
+    def first(self) -> Log | None:
+        return self._by_id[self._order[0][-1]] if self._by_id else None
+
+    def put(self, log: Log) -> None:
+        if known := self._by_id.get(log.id):
+            self._order.remove(known.position)
+        self._by_id[log.id] = log
+        self._order.add(log.position)
+        self._rows.put(log.id, log)
+
+    def remove(self, log: Log) -> None:
+        del self._by_id[log.id]
+        self._order.remove(log.position)
+        self._rows.delete(log.id)
+
+    def take_block(self, first: Log) -> list[Log]:
+        block = first.block
+        logs = list(takewhile(lambda log: log.block == block, self))
+        for log in logs:
+            self.remove(log)
+        return logs
