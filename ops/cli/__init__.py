@@ -1,0 +1,81 @@
+"""The `rflow` command.
+
+Each name in `COMMANDS` is a module here whose `command` is a function or a `typer.Typer`. All of them are imported
+for any `--help`, so they import the rest of rflow inside their functions.
+"""
+
+import logging
+import os
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from rflow.ops import logs
+from rflow.ops.cli.options import DEFAULT_CONFIG, Config, group
+from rflow.schemas.errors import Failure, Mistake
+
+COMMANDS = (
+    "validate",
+    "run",
+    "runs",
+    "tables",
+    "query",
+    "stack",
+)
+
+
+def main() -> None:
+    logs.configure()
+    try:
+        _app()(prog_name="rflow")
+    except (Mistake, Failure) as error:
+        print(logs.harmless(f"error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, Mistake) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception:
+        logging.getLogger("rflow").exception("rflow hit a bug")
+        sys.exit(1)
+    finally:
+        _flush()
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # Python would try again as it exits, and complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _app() -> typer.Typer:
+    app = group()
+    app.callback()(_root)
+    for name in COMMANDS:
+        command = import_module(f"{__name__}.{name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"rflow {version('rflow')}")
+        raise typer.Exit
+
+
+def _root(
+    config: Config = DEFAULT_CONFIG,
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Run a workflow, exactly once, when something happens on an EVM chain.
+
+    Example: rflow run -c treasury/rflow.yaml
+    """

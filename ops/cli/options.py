@@ -1,0 +1,82 @@
+"""What commands share: their options, and the way to a project and its servers."""
+
+import os
+from collections.abc import Awaitable, Callable, Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from rflow.ops import logs
+from rflow.schemas.errors import Mistake
+
+if TYPE_CHECKING:
+    from rflow.ops.services import Services
+    from rflow.schemas.project import Project
+
+T = TypeVar("T")
+
+DEFAULT_CONFIG = Path("rflow.yaml")
+
+
+def _inherit_config(context: typer.Context, path: Path) -> Path:
+    """Lets `-c` stand before a subcommand as well as after it."""
+    if path != DEFAULT_CONFIG:
+        context.meta["config"] = path
+    return Path(context.meta.get("config", path))
+
+
+Config = Annotated[
+    Path, typer.Option("--config", "-c", metavar="PATH", help="The project file.", callback=_inherit_config)
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def group(*, no_args_is_help: bool = True) -> typer.Typer:
+    """Help is plain text, because importing rich would take most of the time that it may."""
+    return typer.Typer(
+        no_args_is_help=no_args_is_help,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+def load(config: Path) -> "Project":
+    """The checked project. From here on its secrets are kept out of the log."""
+    from rflow.schemas.config import load_project
+
+    project = load_project(config, os.environ)
+    logs.redact_with(project.redactor)
+    return project
+
+
+def with_services(project: "Project", work: Callable[["Services"], Awaitable[T]], *, kafka: bool = False) -> T:
+    """Runs `work` with the migrated database, and the broker if asked. Embedded servers run for that long."""
+    import asyncio
+
+    from rflow.ops.services import addressed, connected
+
+    async def connect_and_work(project: "Project") -> T:
+        async with connected(project) as services:
+            return await work(services)
+
+    with addressed(project, kafka=kafka) as complete:
+        return asyncio.run(connect_and_work(complete))
+
+
+def choose(kind: str, value: str, choices: Collection[str]) -> str:
+    """`value`, if it is one of the choices."""
+    if value in choices:
+        return value
+    from difflib import get_close_matches
+
+    nearest = "".join(f" Did you mean '{match}'?" for match in get_close_matches(value.lower(), choices, 1))
+    raise Mistake(f"there is no {kind} '{value}'.{nearest} Choices: {', '.join(choices) or 'none'}")
+
+
+def choose_several(kind: str, values: list[str] | None, choices: Collection[str]) -> tuple[str, ...]:
+    """From an option that is repeated or holds commas. Left out, it means every choice."""
+    chosen = {choose(kind, part.strip(), choices) for value in values or () for part in value.split(",")}
+    return tuple(choice for choice in choices if choice in chosen or not chosen)

@@ -1,0 +1,41 @@
+from typing import Annotated
+
+import typer
+
+from rflow.ops.cli.options import DEFAULT_CONFIG, Config, choose_several, load
+
+
+def command(
+    config: Config = DEFAULT_CONFIG,
+    role: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Only these of indexer, sinks, streams and runner.")
+    ] = None,
+    network: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Only these networks.")] = None,
+    http: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT|off", help="Where to serve health, metrics and the dashboard."),
+    ] = None,
+    allow_past_payments: Annotated[
+        bool, typer.Option("--allow-past-payments", help="Let a new workflow that sends funds start in the past.")
+    ] = False,
+) -> None:
+    """Watch the chains and run the workflows.
+
+    It runs until it is stopped or, if every trigger has an end_block, until all is done.
+
+    Example: rflow run --role indexer,sinks --network ethereum
+    """
+    import gc
+    import os
+
+    gc.disable()  # start-up makes little garbage, and the collector would take a fifth of its time
+    from rflow.ops.monitoring.address import listen_address
+    from rflow.ops.supervisor import supervise
+    from rflow.ops.supervisor.duties import Duties, Role
+
+    roles = frozenset(map(Role, choose_several("role", role, list(Role))))
+    address = listen_address(http, os.environ)
+    project = load(config)
+    networks = choose_several("network", network, project.networks)
+    watched = tuple(name for name in networks if name in project.watched_networks)
+    supervise(project, Duties(roles, watched, allow_past_payments), address)

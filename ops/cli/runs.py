@@ -1,0 +1,121 @@
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rflow.ops.cli.options import DEFAULT_CONFIG, Config, Json, choose, group, load, with_services
+from rflow.schemas.errors import Mistake
+
+if TYPE_CHECKING:
+    from rflow.clients.postgres import Connection
+    from rflow.ops.services import Services
+
+LIMIT_FOR_PEOPLE = 100
+
+Key = Annotated[str, typer.Argument(metavar="KEY", help="A run's key, as `rflow runs` lists it.")]
+
+command = group(no_args_is_help=False)
+
+
+@command.callback(invoke_without_command=True)
+def runs(
+    context: typer.Context,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+    workflow: Annotated[str | None, typer.Option(metavar="NAME", help="Only this workflow's.")] = None,
+    status: Annotated[
+        str | None, typer.Option(help="Only pending, running, waiting, succeeded, failed or orphaned ones.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2**62, help="At most this many: 100, or all with --json.")
+    ] = None,
+) -> None:
+    """List runs, newest first, or act on one.
+
+    Example: rflow runs --workflow whale --status failed
+    """
+    if context.invoked_subcommand:
+        context.meta["json"] = as_json
+        return
+    from rflow.ops.cli.output import print_json
+    from rflow.schemas.runs import Status
+
+    status = status and choose("status", status.lower(), list(Status))
+    most = LIMIT_FOR_PEOPLE if limit is None and not as_json else limit
+    found = with_services(load(config), lambda services: _list(services, workflow, status, most))
+    if as_json:
+        return print_json(found)
+    _print_runs(found)
+    if limit is None and len(found) == LIMIT_FOR_PEOPLE:
+        print(f"These are the newest {LIMIT_FOR_PEOPLE}; --limit shows more.")
+
+
+@command.command()
+def show(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show one run's trigger and steps.
+
+    Example: rflow runs show schedule:report:2026-01-05T09:00:00Z
+    """
+    _print_run(_after(None, config, key), as_json or context.meta["json"])
+
+
+@command.command()
+def retry(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Take a failed run up again. Steps that finished are not repeated.
+
+    Example: rflow runs retry schedule:report:2026-01-05T09:00:00Z
+    """
+    from rflow.sinks.runner.control import retry_run
+
+    _print_run(_after(retry_run, config, key), as_json or context.meta["json"])
+
+
+@command.command()
+def cancel(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """End a run that has not finished.
+
+    Example: rflow runs cancel schedule:report:2026-01-05T09:00:00Z
+    """
+    from rflow.sinks.runner.control import cancel_run
+
+    _print_run(_after(cancel_run, config, key), as_json or context.meta["json"])
+
+
+async def _list(services: "Services", workflow: str | None, status: str | None, limit: int | None) -> list[Any]:
+    from rflow.ops.status.runs import count_runs, read_runs
+
+    async with services.database.connection() as conn:
+        if workflow is not None and workflow not in services.project.workflows:  # a removed one keeps its runs
+            choose("workflow", workflow, {**services.project.workflows, **await count_runs(conn)})
+        return await read_runs(conn, workflow=workflow, status=status, limit=limit)
+
+
+def _after(change: Callable[["Connection", str], Awaitable[object]] | None, config: Path, key: str) -> dict[str, Any]:
+    """The run, once the change has been made to it."""
+    from rflow.ops.status.runs import read_run
+
+    async def work(services: "Services") -> dict[str, Any]:
+        async with services.database.transaction() as conn:
+            if change:
+                await change(conn, key)
+            if (run := await read_run(conn, key)) is None:
+                raise Mistake(f"there is no run with the key '{key}': `rflow runs` lists them")
+            return run
+
+    return with_services(load(config), work)
+
+
+def _print_runs(found: list[dict[str, Any]]) -> None:
+    from rflow.ops.cli.output import print_table
+
+    if not found:
+        return print("No runs.")
+    columns = ["created_at", "workflow", "status", "key", "error"]
+    print_table(["CREATED", "WORKFLOW", "STATUS", "KEY", "ERROR"], ([run[name] for name in columns] for run in found))
+
+
+def _print_run(run: dict[str, Any], as_json: bool) -> None:
+    from rflow.ops.cli.output import print_json, print_outline
+
+    (print_json if as_json else print_outline)(run)

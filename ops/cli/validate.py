@@ -1,0 +1,26 @@
+from rflow.ops.cli.options import DEFAULT_CONFIG, Config, Json, load
+from rflow.ops.logs import harmless
+from rflow.schemas.errors import Mistake
+
+
+def command(config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Check the project file, without any server or node.
+
+    Example: rflow validate -c treasury/rflow.yaml
+    """
+    from rflow.ops.cli.output import print_json
+    from rflow.schemas.config import ProjectError
+
+    try:
+        project = load(config)
+    except Mistake as error:
+        if as_json:
+            errors = [str(problem) for problem in (error.problems if isinstance(error, ProjectError) else [error])]
+            print_json({"valid": False, "errors": errors, "warnings": [], "advice": []})
+        raise
+    if as_json:
+        return print_json({"valid": True, "errors": [], "warnings": project.warnings, "advice": project.advice})
+    for kind, lines in (("warning", project.warnings), ("advice", project.advice)):
+        for line in lines:
+            print(harmless(f"{kind}: {line}"))
+    print(harmless(f"{config} is valid. Workflows: {', '.join(project.workflows) or 'none'}"))

@@ -1,0 +1,1 @@
+"""Health, metrics, progress and stall alerts of a running `rflow run`."""

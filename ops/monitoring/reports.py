@@ -1,0 +1,70 @@
+"""The vitals of a process as they travel to the supervisor, and those of all its processes together."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from rflow.clients import vitals
+from rflow.clients.vitals import Series
+
+
+@dataclass(frozen=True)
+class Report:
+    counters: list[tuple[Series, float]] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)
+    started: dict[str, bool] = field(default_factory=dict)
+    mistake: str | None = None  # a worker's last word
+
+    @classmethod
+    def of_this_process(cls) -> "Report":
+        return cls(list(vitals.counters.items()), dict(vitals.problems), dict(vitals.started))
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+    @classmethod
+    def decode(cls, line: bytes) -> "Report":
+        return msgspec.json.decode(line, type=cls)
+
+
+class Reports:
+    def __init__(self, workers: Iterable[str]) -> None:
+        self._latest = {worker: Report(started={f"{worker} worker": False}) for worker in workers}
+        self._of_the_dead: Counter[Series] = Counter()  # keeps totals from falling when a worker is replaced
+        self.all_started = asyncio.Event()
+        self._settle()
+
+    def received(self, worker: str, report: Report) -> None:
+        self._latest[worker] = report
+        self._settle()
+
+    def lost(self, worker: str, problem: str) -> None:
+        self._of_the_dead.update(dict(self._latest[worker].counters))
+        self.received(worker, Report(problems={f"{worker} worker": problem}, started={f"{worker} worker": False}))
+
+    @property
+    def starting(self) -> list[str]:
+        return [name for report in self._latest.values() for name, started in report.started.items() if not started]
+
+    @property
+    def problems(self) -> dict[str, str]:
+        return {component: problem for report in self._all() for component, problem in report.problems.items()}
+
+    @property
+    def counters(self) -> Counter[Series]:
+        total = self._of_the_dead.copy()
+        for report in self._all():
+            total.update(dict(report.counters))
+        return total
+
+    def _all(self) -> list[Report]:
+        return [Report.of_this_process(), *self._latest.values()]
+
+    def _settle(self) -> None:
+        if self.starting:
+            self.all_started.clear()
+        else:
+            self.all_started.set()

@@ -1,0 +1,1 @@
+"""Read models: what the database and the broker say about a project."""

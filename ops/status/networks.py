@@ -1,0 +1,88 @@
+"""How far each network and each of its watches has come."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from rflow.clients.postgres import Connection, fetch_dicts, named_sql
+from rflow.schemas.project import Project
+from rflow.schemas.records import Topics
+from rflow.schemas.watches import Purpose, Watch
+
+SQL = named_sql(__file__)
+
+
+@dataclass(frozen=True)
+class Cursor:
+    watch: Watch
+    start: int | None = None
+    block_number: int | None = None  # the last block that the watch has seen
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class NetworkStatus:
+    name: str
+    now: datetime
+    cursors: tuple[Cursor, ...] = ()
+    head: int | None = None
+    published: int | None = None
+    matched: int | None = None
+    matched_timestamp: int | None = None
+    problem: str | None = None
+    halted: bool = False
+    polled_at: datetime | None = None  # the indexer's last word
+    moved_at: datetime | None = None  # when it last published a new block
+    matched_at: datetime | None = None  # when the matcher's checkpoint last moved
+
+    @property
+    def finished(self) -> bool:
+        return all(cursor.finished for cursor in self.cursors if cursor.watch.purpose is not Purpose.WAIT)
+
+    def halted_since(self, moment: datetime) -> bool:
+        return self.halted and self.polled_at is not None and self.polled_at >= moment
+
+    def goal_of(self, cursor: Cursor) -> int | None:
+        """The last block that exists and that the watch wants."""
+        return self.head if self.head is None or cursor.watch.end is None else min(self.head, cursor.watch.end)
+
+    def lag_of(self, cursor: Cursor) -> int | None:
+        if (goal := self.goal_of(cursor)) is None or cursor.start is None:
+            return None
+        return max(0, goal - max(cursor.start - 1, -1 if cursor.block_number is None else cursor.block_number))
+
+    @property
+    def lag_blocks(self) -> int | None:
+        """Of the watch that is furthest behind."""
+        return max((lag for cursor in self.cursors if (lag := self.lag_of(cursor)) is not None), default=None)
+
+    @property
+    def lag_seconds(self) -> float | None:
+        """The age of the last block matched."""
+        if self.matched_timestamp is None:
+            return None
+        return 0.0 if self.finished else max(0.0, self.now.timestamp() - self.matched_timestamp)
+
+
+async def read_networks(conn: Connection, project: Project, names: Iterable[str]) -> list[NetworkStatus]:
+    names = list(names)
+    params = {"networks": names, "topics": [Topics(project.name).logs(name) for name in names]}
+    return [_status(project, **row) for row in await fetch_dicts(conn, SQL["networks"], params)]
+
+
+def _status(project: Project, starts: dict[str, Any], positions: dict[str, Any], **row: Any) -> NetworkStatus:
+    watches = project.watches_on(row["name"])
+    cursors = (_cursor(watch, starts.get(watch.id), positions.get(watch.id), row["matched"]) for watch in watches)
+    return NetworkStatus(cursors=tuple(cursors), **row)
+
+
+def _cursor(watch: Watch, start: dict[str, Any] | None, stored: dict[str, Any] | None, clock: int | None) -> Cursor:
+    """Rows with another fingerprint are from before an edit, and say nothing about this watch."""
+    first = start["block_number"] if start and start["fingerprint"] == watch.fingerprint else None
+    if not stored or stored["fingerprint"] != watch.fingerprint:
+        return Cursor(watch, first)
+    block = clock if stored.get("next_block") is None else stored["next_block"] - 1
+    if block is not None and watch.end is not None:
+        block = min(block, watch.end)
+    return Cursor(watch, first, block, bool(stored.get("finished")) and stored.get("end") == watch.end)

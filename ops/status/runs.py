@@ -1,0 +1,55 @@
+"""Runs as users see them: JSON in which no amount can be rounded by its reader."""
+
+from collections import defaultdict
+from decimal import Decimal
+from typing import Any
+
+from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, named_sql
+from rflow.schemas.exact_json import numbers_as_text
+from rflow.schemas.runs import Status
+
+SQL = named_sql(__file__)
+
+_AMOUNT_HOLDERS = frozenset({"args", "output", "result", "previous"})
+_LARGEST_SAFE_INTEGER = 2**53
+
+Run = dict[str, Any]
+Counts = dict[str, dict[str, int]]
+
+
+async def read_runs(
+    conn: Connection, *, workflow: str | None = None, status: str | None = None, limit: int | None = None
+) -> list[Run]:
+    """Newest first."""
+    params = {"key": None, "workflow": workflow, "status": status, "limit": limit}
+    return [_shown(row) for row in await fetch_dicts(conn, SQL["runs"], params)]
+
+
+async def read_run(conn: Connection, key: str) -> Run | None:
+    rows = await fetch_dicts(conn, SQL["runs"], {"key": key, "workflow": None, "status": None, "limit": 1})
+    return _shown(rows[0]) if rows else None
+
+
+async def count_runs(conn: Connection) -> Counts:
+    """By workflow and status. A workflow that has no run counts zero of each."""
+    counts: Counts = defaultdict(lambda: {status.value: 0 for status in Status})
+    for workflow, status, count in await fetch_all(conn, SQL["counts"]):
+        counts[workflow][status] = count
+    return counts
+
+
+def _shown(row: dict[str, Any]) -> Run:
+    return {name: _exact(value) for name, value in row.items()}
+
+
+def _exact(value: Any) -> Any:
+    match value:
+        case dict():
+            return {key: (numbers_as_text if key in _AMOUNT_HOLDERS else _exact)(item) for key, item in value.items()}
+        case list():
+            return [_exact(item) for item in value]
+        case Decimal():
+            return numbers_as_text(value)
+        case int() if abs(value) >= _LARGEST_SAFE_INTEGER:
+            return str(value)
+    return value

@@ -1,0 +1,19 @@
+-- name: runs
+-- The newest runs that pass the filters given. A handler's run shows the trigger and events of the run that it follows.
+SELECT
+    run.key, run.workflow, run.status, run.handler, run.parent, run.paused,
+    coalesce(nullif(run.trigger, '{}'), parent.trigger, '{}') AS trigger,
+    coalesce(run.context -> 'events', parent.context -> 'events') AS events,
+    run.context -> 'reorg' AS reorg,
+    run.steps, run.error, run.created_at, run.finished_at
+FROM rflow.runs AS run
+LEFT JOIN rflow.runs AS parent ON parent.key = run.parent
+WHERE (%(key)s::text IS NULL OR run.key = %(key)s)
+    AND (%(workflow)s::text IS NULL OR run.workflow = %(workflow)s)
+    AND (%(status)s::text IS NULL OR run.status = %(status)s)
+ORDER BY run.sequence DESC
+LIMIT %(limit)s;
+
+-- name: counts
+-- Reads the whole journal.
+SELECT workflow, status, count(*) FROM rflow.runs GROUP BY workflow, status;

@@ -1,0 +1,132 @@
+"""When `rflow run` ends by itself: a bounded job is done, or only halted networks are left.
+
+The stages are checked from the first to the last, so that nothing can move from an unchecked one into a checked one.
+"""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from rflow.clients.postgres import Connection, fetch_dicts, fetch_value, named_sql
+from rflow.ops.monitoring.reports import Reports
+from rflow.ops.services import Services
+from rflow.ops.status.networks import NetworkStatus, read_networks
+from rflow.ops.status.topics import end_offsets, read_checkpoints
+from rflow.ops.supervisor.duties import Duties, Role
+from rflow.schemas.errors import Failure
+from rflow.schemas.watches import Purpose
+
+log = logging.getLogger("rflow")
+SQL = named_sql(__file__)
+
+BOUNDED_POLL_SECONDS = 0.1
+SLOW_POLL_SECONDS = 1.0
+REMINDER_SECONDS = 15
+QUICK_POLLS_SECONDS = 30  # after the last sign of movement
+
+
+@dataclass
+class Ending:
+    services: Services
+    duties: Duties
+    reports: Reports
+    began: datetime
+    _targets: dict[str, int] = field(default_factory=dict)  # the topics' ends, once every cursor had finished
+    _awaited: str | None = None
+    _awaited_since: float = field(default_factory=time.monotonic)
+    _reminded: bool = False
+
+    @classmethod
+    async def from_now(cls, services: Services, duties: Duties, reports: Reports) -> "Ending":
+        async with services.database.connection() as conn:
+            return cls(services, duties, reports, await fetch_value(conn, SQL["now"]))
+
+    async def reached(self) -> None:
+        """Returns when the job is done, and raises `Failure` when it cannot be."""
+        halted = await self._wait()
+        if halted:
+            raise Failure("\n".join(f"{network.name} has halted: {network.problem}" for network in halted))
+        log.info("done: every end_block has been reached")
+
+    async def _wait(self) -> list[NetworkStatus]:
+        while True:
+            try:
+                if (halted := await self._check()) is not None:
+                    return halted
+            except Failure as error:  # the workers report an outage
+                log.debug("%s", error)
+            lively = self.services.project.bounded and time.monotonic() - self._awaited_since < QUICK_POLLS_SECONDS
+            await asyncio.sleep(BOUNDED_POLL_SECONDS if lively else SLOW_POLL_SECONDS)
+
+    async def _check(self) -> list[NetworkStatus] | None:
+        """None while there is work; then the networks that have halted."""
+        async with self.services.database.connection() as conn:
+            networks = await read_networks(conn, self.services.project, self.duties.networks)
+            halted = [network for network in networks if network.halted_since(self.began)]
+            if halted and len(halted) == len(networks):
+                return halted
+            if not self.services.project.bounded or not (halted or self.reports.all_started.is_set()):
+                return None
+            awaited = await self._outstanding(conn, [network for network in networks if network not in halted])
+        self._note(awaited)
+        return None if awaited else halted
+
+    async def _outstanding(self, conn: Connection, networks: list[NetworkStatus]) -> str | None:
+        if self.duties.roles == {Role.INDEXER} and all(map(_published, networks)):
+            return await self._backlog(conn, networks, ["lanes"])
+        if behind := [network.name for network in networks if not network.finished]:
+            self._targets.clear()
+            return f"the last blocks of {', '.join(behind)}, and their confirmations"
+        return await self._unread_topic(conn, networks) or await self._backlog(conn, networks, self._queues())
+
+    def _queues(self) -> list[str]:
+        waits = any(watch.purpose is Purpose.WAIT for watch in self.services.project.watches)
+        if Role.RUNNER in self.duties.roles or waits:  # a run in `wait_for` needs every role
+            return ["findings", "outbox", "runs"]
+        return ["findings", "outbox"] if Role.STREAMS in self.duties.roles else ["outbox"]
+
+    async def _unread_topic(self, conn: Connection, networks: list[NetworkStatus]) -> str | None:
+        kafka = self.services.kafka
+        topics = [name(network.name) for network in networks for name in (kafka.topics.logs, kafka.topics.catchup)]
+        if not self._targets:
+            async with kafka.consumer() as consumer:
+                self._targets = await end_offsets(consumer, topics)
+        read = {topic: checkpoint.next_offset for topic, checkpoint in (await read_checkpoints(conn)).items()}
+        unread = (topic for topic in topics if read.get(topic, 0) < self._targets.get(topic, 0))
+        return next((f"the rest of the topic {topic}" for topic in unread), None)
+
+    async def _backlog(self, conn: Connection, networks: list[NetworkStatus], queues: list[str]) -> str | None:
+        names = [network.name for network in networks]
+        workflows = self.services.project.workflows.values()
+        elsewhere = [flow.name for flow in workflows if not any(watch.network in names for watch in flow.watches)]
+        (left,) = await fetch_dicts(conn, SQL["backlog"], {"networks": names, "elsewhere": elsewhere})
+        return next((_QUEUES[queue] for queue in queues if left[queue]), None)
+
+    def _note(self, awaited: str | None) -> None:
+        """Says once why a job that has been at one stage for a while is not ending."""
+        if awaited != self._awaited:
+            self._awaited, self._awaited_since, self._reminded = awaited, time.monotonic(), False
+        elif awaited and not self._reminded and time.monotonic() - self._awaited_since > REMINDER_SECONDS:
+            self._reminded = True
+            log.info("waiting for %s", awaited)
+
+
+_QUEUES = {
+    "lanes": "past blocks that a workflow has asked for",
+    "findings": "the correlator",
+    "outbox": "the outbox to empty",
+    "runs": "runs that have not ended: `rflow runs` lists them",
+}
+
+
+def _published(network: NetworkStatus) -> bool:
+    """Only the matcher knows when a finality tag has passed an end, or how long a run waits for events."""
+    watches = [cursor.watch for cursor in network.cursors]
+    return network.published is not None and all(
+        watch.end is not None
+        and isinstance(watch.confirmations, int)
+        and watch.end + watch.confirmations <= network.published
+        for watch in watches
+    )

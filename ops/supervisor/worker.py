@@ -1,0 +1,94 @@
+"""Inside a worker process.
+
+A worker is a fork of the supervisor. It closes every descriptor that it inherited, the stack's locks among them, and
+never returns into the supervisor's frames, so none of the supervisor's objects is used or finalized here.
+"""
+
+import asyncio
+import ctypes
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import NoReturn
+
+from rflow.clients import vitals
+from rflow.ops.monitoring.reports import Report
+from rflow.ops.services import Services, database_of
+from rflow.ops.supervisor.duties import Duties
+from rflow.schemas.errors import Mistake
+from rflow.schemas.project import Project
+
+log = logging.getLogger("rflow")
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+REPORT_SECONDS = 0.5
+PR_SET_PDEATHSIG = 1
+GC_THRESHOLDS = (50_000, 20, 20)  # a batch allocates many objects and few cycles
+
+
+def become_worker(project: Project, duties: Duties, line: socket.socket) -> NoReturn:
+    status = 1
+    try:
+        _leave_supervisor(line.fileno())
+        import uvloop
+
+        uvloop.new_event_loop().run_until_complete(_work(project, duties, line))
+        status = 0
+    except BaseException:
+        log.exception("the %s worker hit a bug", duties.name)
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def _leave_supervisor(line: int) -> None:
+    if sys.platform == "linux":  # elsewhere, and if the supervisor is gone already, the next report fails
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    gc.freeze()
+    gc.set_threshold(*GC_THRESHOLDS)
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the supervisor too, which stops its workers
+    os.closerange(3, line)
+    os.closerange(line + 1, os.sysconf("SC_OPEN_MAX"))
+    for inherited in (vitals.counters, vitals.problems, vitals.started):
+        inherited.clear()
+
+
+async def _work(project: Project, duties: Duties, line: socket.socket) -> None:
+    _, writer = await asyncio.open_connection(sock=line)
+    working = asyncio.create_task(_run_components(project, duties, writer))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: working.cancelling() or working.cancel())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    try:
+        with suppress(asyncio.CancelledError):
+            await working
+    except* Mistake as mistakes:
+        writer.write(replace(Report.of_this_process(), mistake=str(vitals.first_cause(mistakes))).encode())
+        writer.close()
+        await writer.wait_closed()
+
+
+async def _run_components(project: Project, duties: Duties, writer: asyncio.StreamWriter) -> None:
+    async with database_of(project, duties.pool_size) as database, asyncio.TaskGroup() as tasks:
+        for component in duties.components(Services(project, database)):
+            tasks.create_task(component)
+        await _keep_reporting(writer)
+
+
+async def _keep_reporting(writer: asyncio.StreamWriter) -> NoReturn:
+    """Reports come from the event loop, so their absence shows that it is blocked."""
+    pause = 0.05  # quick at first, so that being ready is known at once
+    while True:
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.1, REPORT_SECONDS)
+        try:
+            writer.write(Report.of_this_process().encode())
+            await writer.drain()
+        except (OSError, RuntimeError):
+            os._exit(1)

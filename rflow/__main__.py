@@ -1,0 +1,3 @@
+from rflow.ops.cli import main
+
+main()
