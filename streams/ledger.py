@@ -26,7 +26,9 @@ def keys_for(watch: Watch, finding: Seen | Due) -> list[str]:
     event = finding.event["id"]
     if watch.purpose is not Purpose.EVENT:
         return [keys.consumed_key(watch.owner, event)]
-    return [keys.event_key(watch.owner, event, phase) for phase in ([finding.phase] if isinstance(finding, Due) else Phase)]
+    return [
+        keys.event_key(watch.owner, event, phase) for phase in ([finding.phase] if isinstance(finding, Due) else Phase)
+    ]
 
 
 class Ledger:
@@ -36,6 +38,10 @@ class Ledger:
         self._workflows, self._throttles, self._claims, self._floors = workflows, throttles, claims, floors
         self._missing = {key: claim for key, claim in claims.items() if claim.standing is Standing.MISSING}
         self.changes = Changes()
+
+    @property
+    def awaits_returns(self) -> bool:
+        return bool(self._missing)
 
     def is_new(self, watch: Watch, finding: Seen | Due) -> bool:
         """Whether the event is undecided. If it is not, this takes note of it having come back."""
@@ -70,7 +76,9 @@ class Ledger:
     def fail(self, workflow: Workflow, slot: str, event: Event, error: str) -> None:
         """A listed event's filter raised."""
         key = keys.composite_key(workflow.name, [event["id"], "failed"])
-        self._start_unless_throttled(NewRun(key, workflow, _confirmed(event), _listed(workflow, {slot: event}), error=error))
+        self._start_unless_throttled(
+            NewRun(key, workflow, _confirmed(event), _listed(workflow, {slot: event}), error=error)
+        )
 
     def take_back(self, reorg: Reorg, only: str | None = None) -> None:
         for claim in self._claims.values():

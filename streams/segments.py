@@ -3,9 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import msgspec
 from msgspec.structs import replace
 
 from rflow.schemas.records import Log, LogRecord, Mark, Progress, Reorg, Undecoded
+
+_decode = msgspec.json.Decoder(LogRecord).decode
+
+
+def parse_record(value: bytes) -> LogRecord | None:
+    """None for what somebody else put on the topic."""
+    try:
+        record: LogRecord = _decode(value)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    return record
 
 
 @dataclass(frozen=True)
@@ -39,11 +51,14 @@ class Segment:
 class Framer:
     """Reads one topic. A new epoch discards what the last one left open, and silences it from then on."""
 
-    def __init__(self, first_epoch: int = 0) -> None:
-        self._epoch = first_epoch
+    def __init__(self) -> None:
+        self._epoch = 0
         self._logs: list[Log] = []
         self._undecoded: list[Undecoded] = []
         self.open_records = 0  # read since the last whole segment; a restart must read them again
+
+    def ignore_before(self, epoch: int) -> None:
+        self._epoch = max(self._epoch, epoch)
 
     def feed(self, records: Iterable[LogRecord | None]) -> list[Segment | Reorg]:
         """None stands for a record that could not be read."""

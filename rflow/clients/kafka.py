@@ -139,7 +139,9 @@ class Publisher:
         """Queues the messages in order. They are safe once `acknowledged` has returned for the result."""
         async with self._deadline():
             await self._producer.partitions_for(topic)
-            return [await self._producer.send_batch(batch, topic, partition=partition) for batch in self._pack(messages)]
+            return [
+                await self._producer.send_batch(batch, topic, partition=partition) for batch in self._pack(messages)
+            ]
 
     async def acknowledged(self, acks: Iterable[asyncio.Future[Any]]) -> None:
         async with self._deadline():

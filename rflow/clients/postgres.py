@@ -142,7 +142,9 @@ def _name(url: str) -> str:
     try:
         parts = conninfo_to_dict(url)
     except psycopg.ProgrammingError:  # its message may quote the password
-        raise Mistake("the database setting is not a Postgres URL, such as postgresql://user:password@host/db") from None
+        raise Mistake(
+            "the database setting is not a Postgres URL, such as postgresql://user:password@host/db"
+        ) from None
     return f"the database at {parts.get('host', 'localhost')}:{parts.get('port', 5432)}"
 
 

@@ -133,7 +133,9 @@ class Cursors:
             cursor.next_block = max(cursor.next_block, progress.block_number + 1)
         if progress.lane is None and progress.block_number >= first:
             unbroken = cursor.live_from is not None and progress.from_block <= first
-            cursor.live_from = None if not covered else cursor.live_from if unbroken else max(progress.from_block, first)
+            cursor.live_from = (
+                None if not covered else cursor.live_from if unbroken else max(progress.from_block, first)
+            )
 
     def _note_time(self, watch: str, progress: Progress) -> None:
         cursor, position = self._all[watch], self.position(watch)

@@ -112,6 +112,7 @@ CREATE TABLE rflow.outbox (
 CREATE TABLE rflow.findings (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     network text NOT NULL,
+    workflow text NOT NULL,
     findings bytea NOT NULL
 );
 

@@ -1,0 +1,25 @@
+"""Keeps the matches of `wait_for` steps where the runner looks for them."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from psycopg.types.json import Jsonb
+
+from rflow.clients.postgres import Connection, named_sql
+from rflow.schemas.records import Reorg
+from rflow.streams.findings import Due, Finding, Settled
+
+SQL = named_sql(__file__)
+
+
+async def store_awaited(conn: Connection, findings: Sequence[Finding]) -> None:
+    for is_reorg, grouped in groupby(findings, lambda finding: isinstance(finding, Reorg)):
+        group = list(grouped)
+        if is_reorg:
+            for reorg in group:
+                await conn.execute(SQL["take_back"], {"reorg": Jsonb(reorg)})
+            continue
+        if due := [finding for finding in group if isinstance(finding, Due)]:
+            await conn.execute(SQL["add"], {"due": Jsonb(due)})
+        if settled := {finding.watch: finding for finding in group if isinstance(finding, Settled)}:
+            await conn.execute(SQL["settle"], {"settled": Jsonb(list(settled.values()))})

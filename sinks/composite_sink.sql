@@ -1,0 +1,18 @@
+-- name: forward
+-- One row for each workflow.
+INSERT INTO rflow.findings (network, workflow, findings)
+SELECT %(network)s, * FROM unnest(%(workflows)s::text[], %(findings)b::bytea[])
+
+-- name: any_waiting
+-- Rows of a workflow that this worker does not have stay for one that has it.
+SELECT EXISTS (SELECT FROM rflow.findings WHERE workflow = ANY(%(workflows)s))
+
+-- name: take
+-- The oldest rows, up to a size.
+DELETE FROM rflow.findings WHERE id = ANY(ARRAY(
+    SELECT id FROM (
+        SELECT id, sum(octet_length(findings)) OVER (ORDER BY id) - octet_length(findings) AS bytes_before
+        FROM rflow.findings WHERE workflow = ANY(%(workflows)s) ORDER BY id LIMIT 500
+    ) AS oldest WHERE bytes_before < %(bytes)s
+))
+RETURNING id, workflow, network, findings

@@ -1,0 +1,57 @@
+"""An agent's place in its topics. Postgres owns it; the group's offsets in Kafka are a mirror.
+
+Our commits to Kafka carry a note. An offset without it was set by `rflow rewind` or Kafka's reset tool, and is adopted.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from aiokafka.structs import OffsetAndMetadata
+
+from rflow.clients.postgres import Connection, fetch_all, named_sql
+from rflow.schemas.errors import Unavailable
+
+log = logging.getLogger("rflow")
+SQL = named_sql(__file__)
+NOTE = "rflow-checkpoint"
+
+
+@dataclass
+class Checkpoint:
+    group: str
+    topic: str
+    epoch: int
+    next_offset: int
+
+    async def move(self, conn: Connection, next_offset: int) -> None:
+        """The first write of a batch's transaction, which it fences."""
+        moved = await conn.execute(SQL["move"], {**vars(self), "next_offset": next_offset})
+        if moved.rowcount != 1:
+            raise Unavailable(f"another worker has taken over {self.topic}")
+        self.next_offset = next_offset
+
+
+async def take(
+    conn: Connection, group: str, bounds: Mapping[str, tuple[int, int]], mirrored: Mapping[str, OffsetAndMetadata]
+) -> dict[str, Checkpoint]:
+    """Waits for the last owner's open transaction, then shuts that owner out."""
+    checkpoints = {}
+    async with conn.transaction():
+        for topic, (first, end) in bounds.items():
+            [(epoch, stored)] = await fetch_all(conn, SQL["take"], {"group": group, "topic": topic, "first": first})
+            checkpoint = checkpoints[topic] = Checkpoint(group, topic, epoch, stored)
+            await checkpoint.move(conn, _resume_at(topic, stored, first, end, mirrored.get(topic)))
+            await conn.execute(SQL["cap"], {"group": group, "topic": topic, "end": end})
+    return checkpoints
+
+
+def _resume_at(topic: str, stored: int, first: int, end: int, mirrored: OffsetAndMetadata | None) -> int:
+    if mirrored is not None and mirrored.metadata != NOTE:
+        log.info("%s: the offset was reset from %d to %d", topic, stored, mirrored.offset)
+        return min(max(mirrored.offset, first), end)
+    if stored < first:
+        log.warning("%s: offsets %d to %d were deleted by retention before they were read", topic, stored, first - 1)
+    elif stored > end:
+        log.warning("%s ends at offset %d, before the checkpoint at %d: it was recreated or cut", topic, end, stored)
+    return stored if first <= stored <= end else first

@@ -1,0 +1,94 @@
+"""The matchers, correlators and ledgers wired together in memory, for `rflow test`, `rflow replay` and simulations."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from rflow.schemas.project import Project
+from rflow.schemas.records import Reorg
+from rflow.schemas.runs import NewRun
+from rflow.schemas.workflows import AllTrigger
+from rflow.streams.claims import Changes, Claim
+from rflow.streams.composites import Composite
+from rflow.streams.correlation import Trace
+from rflow.streams.ledger import Ledger
+from rflow.streams.matcher import Effect, Matcher, MatcherTables
+from rflow.streams.routing import route, settle_directly
+from rflow.streams.segments import Segment
+from rflow.streams.throttle import Throttles
+
+CORRELATOR = ""  # in place of a network, as the owner of claims and throttles
+
+
+@dataclass
+class Memory:
+    """All that Postgres would hold. A new pipeline on the same memory is a restart."""
+
+    matchers: dict[str, MatcherTables] = field(default_factory=lambda: defaultdict(MatcherTables))
+    throttles: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    claims: dict[str, dict[str, Claim]] = field(default_factory=lambda: defaultdict(dict))
+    matches: dict[str, Any] = field(default_factory=dict)
+    queue: dict[str, Any] = field(default_factory=dict)
+    runs: dict[str, NewRun] = field(default_factory=dict)  # in the order claimed
+    orphaned: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What one segment or reorg led to."""
+
+    effects: list[Effect]
+    changes: list[Changes]  # of the network's ledger, then of the correlator's
+
+
+class Pipeline:
+    def __init__(self, project: Project, memory: Memory | None = None, trace: Trace | None = None) -> None:
+        self.memory = memory = memory or Memory()
+        self.matchers = {name: Matcher(project, name, memory.matchers[name]) for name in project.watched_networks}
+        self._composites = {
+            name: Composite(workflow, memory.matches, memory.queue, trace)
+            for name, workflow in project.workflows.items()
+            if isinstance(workflow.trigger, AllTrigger)
+        }
+        self._ledgers = {
+            owner: Ledger(project.workflows, Throttles(memory.throttles[owner]), memory.claims[owner], {})
+            for owner in (*self.matchers, CORRELATOR)
+        }
+
+    def start(self, network: str, starts: Mapping[str, int], reorgs: Iterable[Reorg] = ()) -> Turn:
+        """`starts` has the first block of each watch, by id. Call it before feeding that network."""
+        matcher = self.matchers[network]
+        matcher.learn(reorgs)
+        pinned = {key: (watch.fingerprint, starts[key]) for key, watch in matcher.watches.items() if key in starts}
+        return self._settle(matcher, matcher.start(pinned))
+
+    def feed(self, item: Segment | Reorg) -> Turn:
+        matcher = self.matchers[item.network if isinstance(item, Reorg) else item.progress.network]
+        return self._settle(matcher, matcher.apply(item))
+
+    def _settle(self, matcher: Matcher, effects: list[Effect]) -> Turn:
+        routed = route(matcher, effects)
+        direct, correlated = self._ledgers[matcher.network], self._ledgers[CORRELATOR]
+        settle_directly(direct, matcher.watches, routed.direct)
+        for name, findings in routed.correlated.items():
+            if composite := self._composites.get(name):
+                composite.settle(correlated, matcher.network, findings)
+        return Turn(effects, [self._keep(direct), self._keep(correlated)])
+
+    def _keep(self, ledger: Ledger) -> Changes:
+        changes, ledger.changes = ledger.changes, Changes()
+        runs = self.memory.runs
+        for run in changes.runs.values():
+            first = runs.get(run.parent or "", run)
+            runs.setdefault(
+                run.key, replace(run, trigger=run.trigger or first.trigger, context=first.context | run.context)
+            )
+        for key, slot, event in changes.moves:
+            run = runs[key]
+            if run.trigger["id"] == event["id"]:
+                run.trigger = run.trigger | event
+            if slot is not None:
+                run.context = run.context | {"events": run.context["events"] | {slot: event}}
+        self.memory.orphaned |= changes.orphaned
+        return changes
