@@ -27,7 +27,7 @@ class Due(Struct, tag="due"):
 
 
 class Settled(Struct, tag="settled"):
-    """Every match of an `all` or `wait_for` watch through this block has been `Due`. Later ones are no earlier in time."""
+    """Every match of an `all` or `wait_for` watch through this block has been `Due`. None to come is older."""
 
     network: str
     watch: str

@@ -25,7 +25,7 @@ problems: dict[str, str] = {}
 started: dict[str, bool] = {}
 
 
-def count(name: str, amount: int = 1, **labels: str) -> None:
+def count(name: str, amount: int = 1, /, **labels: str) -> None:
     counters[name, tuple(labels.items())] += amount
 
 
