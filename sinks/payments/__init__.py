@@ -1,5 +1,6 @@
 """Sending a transaction exactly once."""
 
 from rflow.sinks.payments.orders import Order, Pending
+from rflow.sinks.payments.paying import Payments
 
-__all__ = ["Order", "Pending"]
+__all__ = ["Order", "Payments", "Pending"]

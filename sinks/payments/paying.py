@@ -1,0 +1,171 @@
+"""Takes an order from its checks to its receipt, in calls that any worker may make, repeat or abandon.
+
+- A step that has a payment is never checked or signed again: it only follows that payment.
+- Once a payment is stored, only a revert fails its step. A node's trouble makes it wait.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from rflow.clients import crash_points, vitals
+from rflow.clients.postgres import Database
+from rflow.clients.rpc import Rpc
+from rflow.schemas.errors import Failure
+from rflow.schemas.project import Project, Signer
+from rflow.sinks.payments.chain import Chain
+from rflow.sinks.payments.drafting import draft
+from rflow.sinks.payments.keys import Key, Keys
+from rflow.sinks.payments.orders import Order, Pending
+from rflow.sinks.payments.payment import Outcome, Payment, State
+from rflow.sinks.payments.shepherd import Shepherd
+from rflow.sinks.payments.store import Overtaken, RunHalted, Store
+from rflow.sinks.payments.tracking import Tracker
+
+T = TypeVar("T")
+
+AT_ONCE = Pending(0.05)
+LONGEST_QUEUE_SECONDS = 2.0
+
+
+class Payments:
+    def __init__(self, project: Project, database: Database, rpcs: Mapping[str, Rpc]) -> None:
+        self._signers = project.signers
+        self._store = Store(database)
+        self._trackers = {name: Tracker(self._store, Chain(rpc)) for name, rpc in rpcs.items()}
+        self._keys = Keys()
+        self._queues: defaultdict[tuple[int, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def advance(self, order: Order) -> dict[str, Any] | Pending:
+        """The step's output, or when to ask again."""
+        crash_points.reach("payment_claimed")
+        try:
+            payment = await self._store.of_step(order.run_key, order.step)
+            if payment and _spent_in_vain(payment):
+                await self._store.update(replace(payment, released=True))
+                payment = None
+            payment = payment or await self._start(order)
+            return await self._follow(order, payment) if payment else self._later(order)
+        except Overtaken:
+            return AT_ONCE
+        except RunHalted:
+            return self._later(order)
+
+    async def shepherd(self) -> None:
+        """Sees every stored payment through, whatever became of its run. Cancel it to stop."""
+        async with asyncio.TaskGroup() as group:
+            for tracker in self._trackers.values():
+                shepherd = Shepherd(tracker, self._signers, self._keys)
+                group.create_task(vitals.keep_running(shepherd.component, shepherd.run))
+
+    async def _start(self, order: Order) -> Payment | None:
+        signer = _named(self._signers, order.signer, "signer")
+        tracker = _named(self._trackers, order.network, "network")
+        _check_terms(order, signer)
+        key = await self._keys.of(signer)
+        queue = self._queues[tracker.chain.network.chain_id, key.address]
+        try:
+            await asyncio.wait_for(queue.acquire(), LONGEST_QUEUE_SECONDS)
+        except TimeoutError:
+            return None
+        try:  # one at a time, so that each simulation sees the transactions before it
+            return await self._sign_and_send(order, key, tracker) if await self._trigger_holds(order) else None
+        finally:
+            queue.release()
+
+    async def _sign_and_send(self, order: Order, key: Key, tracker: Tracker) -> Payment | None:
+        if order.wait_for == "confirmed":
+            await tracker.chain.confirmed_height()  # a node without the tag must fail the step before it pays
+        if not (payment := await draft(order, key, tracker.chain, self._store)):
+            return None
+        crash_points.reach("payment_signed")
+        await self._store.insert(payment, key.signer.budget)
+        crash_points.reach("payment_stored")
+        try:
+            return (await tracker.send(payment))[0]
+        except Failure:
+            return None
+
+    async def _trigger_holds(self, order: Order) -> bool:
+        for network, number, block_hash in {(e["network"], e["block_number"], e["block_hash"]) for e in order.events}:
+            chain = _named(self._trackers, network, "network").chain
+            if order.wait_for == "confirmed" and number > await chain.confirmed_height():
+                return False
+            if not await chain.is_canonical(number, block_hash):
+                return False
+        return True
+
+    async def _follow(self, order: Order, payment: Payment) -> dict[str, Any] | Pending:
+        tracker = self._tracker_of(payment)
+        try:
+            confirmed = await tracker.chain.confirmed_height() if order.wait_for == "confirmed" else None
+            payment = await tracker.observe(payment)
+            if payment.state is State.SIGNED and not payment.unwanted and not payment.run_paused:
+                payment, _ = await tracker.send(payment)
+        except Failure:  # the shepherd meets the same trouble, and reports it
+            return self._later(order)
+        return await self._conclude(order, payment, confirmed) or self._later(order)
+
+    async def _conclude(self, order: Order, payment: Payment, confirmed_height: int | None) -> dict[str, Any] | None:
+        if (found := payment.inclusion) is None:
+            submitted = payment.state is State.SENT and not payment.last.cancels
+            return await self._deliver(payment) if submitted and order.wait_for == "submitted" else None
+        if confirmed_height is not None and found.block_number > confirmed_height:
+            return None
+        if found.outcome is Outcome.REVERTED and payment.told != "reverted":
+            await self._store.update(replace(payment, told="reverted"))
+            raise Failure(f"transaction {found.tx_hash} reverted in block {found.block_number}")
+        return await self._deliver(payment) if found.outcome is Outcome.PAID else None
+
+    async def _deliver(self, payment: Payment) -> dict[str, Any]:
+        if payment.told != "paid":
+            await self._store.update(replace(payment, told="paid"))
+        crash_points.reach("payment_recorded")
+        found = payment.inclusion
+        return {
+            "tx_hash": found.tx_hash if found else payment.last.tx_hash,
+            "nonce": payment.nonce,
+            "from": payment.sender,
+            "block_number": found and found.block_number,
+            "block_hash": found and found.block_hash,
+            "gas_used": found and found.gas_used,
+            "status": found and 1,
+        }
+
+    def _tracker_of(self, payment: Payment) -> Tracker:
+        """By chain id, since the order's network may be an expression whose value has changed."""
+        by_chain = {tracker.chain.network.chain_id: tracker for tracker in self._trackers.values()}
+        if payment.chain_id not in by_chain:
+            raise Failure(f"{payment} is on chain {payment.chain_id}, which the project no longer has")
+        return by_chain[payment.chain_id]
+
+    def _later(self, order: Order) -> Pending:
+        return Pending(_named(self._trackers, order.network, "network").chain.network.poll_seconds)
+
+
+def _spent_in_vain(payment: Payment) -> bool:
+    """Whether it can never pay. A revert fails the step first, so only a retry gets past one."""
+    if payment.state is not State.SETTLED or payment.inclusion is None:
+        return False
+    if payment.inclusion.outcome is Outcome.REVERTED:
+        return payment.told == "reverted"
+    return payment.inclusion.outcome is not Outcome.PAID
+
+
+def _check_terms(order: Order, signer: Signer) -> None:
+    if not 0 <= order.value < 2**256:
+        raise Failure(f"nothing was sent: the value {order.value} is not an amount of wei")
+    if signer.allow is not None and order.to.lower() not in signer.allow:
+        raise Failure(f"nothing was sent: {order.to} is not in the `allow` list of signer {signer.name}")
+    age = time.time() - max((event["block_timestamp"] for event in order.events), default=order.triggered_at)
+    if order.max_age_seconds is not None and age > order.max_age_seconds:
+        raise Failure(f"nothing was sent: the trigger is {age:.0f} s old, and max_age is {order.max_age_seconds:g} s")
+
+
+def _named(known: Mapping[str, T], name: str, noun: str) -> T:
+    if name not in known:
+        raise Failure(f"the project has no {noun} {name!r}. It has: {', '.join(known) or 'none'}")
+    return known[name]

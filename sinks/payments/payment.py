@@ -1,0 +1,95 @@
+"""A nonce that rflow has taken, and all that was signed for it. No I/O.
+
+- At most one of its attempts can be mined, because they share the nonce.
+- Its step takes another nonce only after `released`, which needs a settled inclusion that did not pay.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Literal
+
+from rflow.sinks.payments.fees import Fees
+
+
+class State(StrEnum):
+    SIGNED = "signed"  # stored, and no node is known to have taken the last attempt
+    SENT = "sent"
+    REORGED = "reorged"  # it was mined, and that block is gone
+    MINED = "mined"
+    SETTLED = "settled"  # mined at depth
+
+
+class Outcome(StrEnum):
+    PAID = "paid"
+    REVERTED = "reverted"
+    CANCELLED = "cancelled"  # our own empty transfer took the nonce
+    DISPLACED = "displaced"  # a transaction signed elsewhere took the nonce
+
+
+@dataclass(frozen=True)
+class Attempt:
+    tx_hash: str
+    fees: Fees
+    cancels: bool = False
+
+
+@dataclass(frozen=True)
+class Inclusion:
+    """The transaction that holds the nonce on the chain."""
+
+    outcome: Outcome
+    tx_hash: str
+    block_number: int
+    block_hash: str
+    gas_used: int = 0
+    fee_wei: int = 0
+
+
+@dataclass(frozen=True)
+class Payment:
+    chain_id: int
+    sender: str
+    nonce: int
+    run_key: str | None
+    step: str | None
+    signer: str
+    recipient: str
+    data: bytes
+    value: int
+    gas: int
+    waiting_since_block: int
+    cost: int = 0
+    state: State = State.SIGNED
+    attempts: tuple[Attempt, ...] = ()
+    signed: bytes = b""
+    inclusion: Inclusion | None = None
+    released: bool = False
+    told: Literal["paid", "reverted"] | None = None
+    version: int = 0
+    # Read with the row, and not stored in it.
+    waited_seconds: float = 0
+    run_status: str | None = None
+    run_paused: bool = False
+
+    def __str__(self) -> str:
+        return f"nonce {self.nonce} of signer {self.signer}" + (f" (run {self.run_key})" if self.run_key else "")
+
+    @property
+    def last(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def unwanted(self) -> bool:
+        """A run that failed after it was told of its payment still counts on it."""
+        abandoned = self.run_status == "failed" and self.told != "paid"
+        return self.released or abandoned or self.run_status == "orphaned"
+
+    def attempted(self, attempt: Attempt, signed: bytes, cost: int) -> "Payment":
+        attempts = (*self.attempts, attempt)
+        return replace(self, state=State.SIGNED, attempts=attempts, signed=signed, cost=max(self.cost, cost))
+
+    def included(self, inclusion: Inclusion, deep: bool) -> "Payment":
+        if not deep:
+            return replace(self, state=State.MINED, inclusion=inclusion)
+        cost = inclusion.fee_wei + (self.value if inclusion.outcome is Outcome.PAID else 0)
+        return replace(self, state=State.SETTLED, inclusion=inclusion, cost=cost)

@@ -1,0 +1,101 @@
+"""Payments in Postgres.
+
+- A nonce and its signed bytes are one row, committed before any node sees them.
+- Every change is a compare-and-set on the row's version, so any number of workers may tend one payment.
+- Whatever raises a sender's costs holds its lock, so its budget holds across workers. No transaction waits for a node.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from psycopg.types.json import Jsonb
+
+from rflow.clients import crash_points
+from rflow.clients.postgres import Connection, Database, fetch_all, fetch_dicts, fetch_value, named_sql
+from rflow.schemas.errors import Failure
+from rflow.schemas.project import Budget
+from rflow.sinks.payments.payment import Payment
+
+SQL = named_sql(__file__)
+
+
+class Overtaken(Exception):
+    """Another worker changed the payment or took the nonce first. Read again."""
+
+
+class RunHalted(Exception):
+    """The run is paused or has ended."""
+
+
+class OverBudget(Failure):
+    pass
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def of_step(self, run_key: str, step: str) -> Payment | None:
+        return next(iter(await self._select("of_step", run_key=run_key, step=step)), None)
+
+    async def at_nonce(self, chain_id: int, sender: str, nonce: int) -> Payment | None:
+        return next(iter(await self._select("at_nonce", chain_id=chain_id, sender=sender, nonce=nonce)), None)
+
+    async def unsettled(self, chain_id: int) -> list[Payment]:
+        return await self._select("unsettled", chain_id=chain_id)
+
+    async def outlook(self, chain_id: int, sender: str, chain_nonce: int) -> tuple[int, int]:
+        """The next free nonce, and the wei that is in flight."""
+        async with self._database.connection() as conn:
+            rows = await fetch_all(conn, SQL["outlook"], {"chain_id": chain_id, "sender": sender, "nonce": chain_nonce})
+        return max(rows[0][0], chain_nonce), int(rows[0][1])
+
+    async def insert(self, payment: Payment, budget: Budget | None) -> None:
+        row = _row(payment)
+        async with self._database.transaction() as conn:
+            if payment.run_key and not await fetch_value(conn, SQL["run_may_pay"], row):
+                raise RunHalted
+            await conn.execute(SQL["lock_sender"], row)
+            if not await fetch_value(conn, SQL["insert"], row):
+                raise Overtaken
+            await _check_budget(conn, payment, budget)
+            crash_points.reach("payment_storing")
+
+    async def update(self, payment: Payment, *, wait_anew: bool = False) -> Payment:
+        async with self._database.connection() as conn:
+            return await _update(conn, payment, wait_anew)
+
+    async def add_attempt(self, payment: Payment, budget: Budget | None) -> Payment:
+        async with self._database.transaction() as conn:
+            await conn.execute(SQL["lock_sender"], _row(payment))
+            await _check_budget(conn, payment, budget)
+            return await _update(conn, payment, wait_anew=True)
+
+    async def _select(self, condition: str, **params: object) -> list[Payment]:
+        async with self._database.connection() as conn:
+            rows = await fetch_dicts(conn, SQL["select"] + SQL[condition], params)
+        return [msgspec.convert(row | {"value": int(row["value"]), "cost": int(row["cost"])}, Payment) for row in rows]
+
+
+async def _update(conn: Connection, payment: Payment, wait_anew: bool) -> Payment:
+    if not await fetch_value(conn, SQL["update"], _row(payment) | {"wait_anew": wait_anew}):
+        raise Overtaken
+    return replace(payment, version=payment.version + 1, waited_seconds=0 if wait_anew else payment.waited_seconds)
+
+
+async def _check_budget(conn: Connection, payment: Payment, budget: Budget | None) -> None:
+    if budget is None:
+        return
+    params = _row(payment) | {"window_seconds": budget.window_seconds}
+    spent = int(await fetch_value(conn, SQL["spent_by_others"], params))
+    if spent + payment.cost > budget.amount_wei:
+        raise OverBudget(
+            f"signer {payment.signer} would pass its budget of {budget.amount_wei} wei: {spent} is spent or "
+            f"in flight, and this transaction may cost {payment.cost} with its fees"
+        )
+
+
+def _row(payment: Payment) -> dict[str, Any]:
+    attempts, inclusion = msgspec.to_builtins((list(payment.attempts), payment.inclusion))
+    return vars(payment) | {"attempts": Jsonb(attempts), "inclusion": inclusion and Jsonb(inclusion)}

@@ -1,0 +1,52 @@
+"""Bringing a stored payment up to date with the chain. Both its run and the shepherd do this."""
+
+import logging
+from dataclasses import replace
+
+from rflow.clients import crash_points, vitals
+from rflow.clients.rpc import RpcError
+from rflow.sinks.payments.chain import Chain
+from rflow.sinks.payments.payment import Inclusion, Outcome, Payment, State
+from rflow.sinks.payments.store import Store
+
+log = logging.getLogger("rflow")
+
+# However low `confirmations` is, a shallower block does not justify paying again.
+LEAST_SETTLING_BLOCKS = 3
+NOT_DEEP = -1
+
+
+class Tracker:
+    def __init__(self, store: Store, chain: Chain) -> None:
+        self.store, self.chain = store, chain
+
+    async def send(self, payment: Payment) -> tuple[Payment, RpcError | None]:
+        objection = await self.chain.broadcast(payment.signed)
+        crash_points.reach("payment_broadcast")
+        if objection is None and payment.state is not State.SENT:
+            payment = await self.store.update(replace(payment, state=State.SENT))
+        return payment, objection
+
+    async def observe(self, payment: Payment, settling_height: int = NOT_DEEP) -> Payment:
+        """`settling_height` must be read first, or a reorg in between could settle a block that is gone."""
+        if payment.state is State.SETTLED:
+            return payment
+        if inclusion := await self.chain.inclusion(payment):
+            crash_points.reach("payment_receipt")
+            return await self.record(payment, inclusion, inclusion.block_number <= settling_height)
+        if payment.inclusion is None:
+            return payment
+        log.warning("%s is no longer in block %d", payment, payment.inclusion.block_number)
+        head = await self.chain.head()
+        lost = replace(payment, state=State.REORGED, inclusion=None, waiting_since_block=head.height)
+        return await self.store.update(lost, wait_anew=True)
+
+    async def record(self, payment: Payment, inclusion: Inclusion, deep: bool) -> Payment:
+        if inclusion == payment.inclusion and not deep:
+            return payment
+        payment = await self.store.update(payment.included(inclusion, deep))
+        if deep:
+            vitals.count("rflow_payments_total", network=self.chain.network.name, outcome=inclusion.outcome.value)
+        if deep and payment.told == "paid" and inclusion.outcome is not Outcome.PAID:
+            log.error("%s did not pay, though its run went on: %s by %s", payment, inclusion.outcome, inclusion.tx_hash)
+        return payment
