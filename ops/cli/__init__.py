@@ -19,6 +19,7 @@ from rflow.schemas.errors import Failure, Mistake
 COMMANDS = (
     "validate",
     "run",
+    "ls",
     "runs",
     "tables",
     "query",
@@ -31,7 +32,8 @@ def main() -> None:
     try:
         _app()(prog_name="rflow")
     except (Mistake, Failure) as error:
-        print(logs.harmless(f"error: {error}"), file=sys.stderr)
+        for line in logs.harmless(str(error)).split("\n"):
+            print(f"error: {line}", file=sys.stderr)
         sys.exit(2 if isinstance(error, Mistake) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

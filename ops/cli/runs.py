@@ -25,10 +25,11 @@ def runs(
     as_json: Json = False,
     workflow: Annotated[str | None, typer.Option(metavar="NAME", help="Only this workflow's.")] = None,
     status: Annotated[
-        str | None, typer.Option(help="Only pending, running, waiting, succeeded, failed or orphaned ones.")
+        str | None,
+        typer.Option(metavar="NAME", help="Only pending, running, waiting, succeeded, failed or orphaned ones."),
     ] = None,
     limit: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=2**62, help="At most this many: 100, or all with --json.")
+        int | None, typer.Option(metavar="N", min=0, help="At most this many: 100, or all with --json.")
     ] = None,
 ) -> None:
     """List runs, newest first, or act on one.
@@ -55,7 +56,7 @@ def runs(
 def show(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Show one run's trigger and steps.
 
-    Example: rflow runs show schedule:report:2026-01-05T09:00:00Z
+    Example: rflow runs show schedule:report:2026-01-05T09:00:00+00:00
     """
     _print_run(_after(None, config, key), as_json or context.meta["json"])
 
@@ -64,7 +65,7 @@ def show(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_j
 def retry(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """Take a failed run up again. Steps that finished are not repeated.
 
-    Example: rflow runs retry schedule:report:2026-01-05T09:00:00Z
+    Example: rflow runs retry schedule:report:2026-01-05T09:00:00+00:00
     """
     from rflow.sinks.runner.control import retry_run
 
@@ -75,7 +76,7 @@ def retry(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_
 def cancel(context: typer.Context, key: Key, config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
     """End a run that has not finished.
 
-    Example: rflow runs cancel schedule:report:2026-01-05T09:00:00Z
+    Example: rflow runs cancel schedule:report:2026-01-05T09:00:00+00:00
     """
     from rflow.sinks.runner.control import cancel_run
 

@@ -1,6 +1,5 @@
 from rflow.ops.cli.options import DEFAULT_CONFIG, Config, Json, load
 from rflow.ops.logs import harmless
-from rflow.schemas.errors import Mistake
 
 
 def command(config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
@@ -13,9 +12,9 @@ def command(config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
 
     try:
         project = load(config)
-    except Mistake as error:
+    except ProjectError as error:
         if as_json:
-            errors = [str(problem) for problem in (error.problems if isinstance(error, ProjectError) else [error])]
+            errors = [vars(problem) for problem in error.problems]
             print_json({"valid": False, "errors": errors, "warnings": [], "advice": []})
         raise
     if as_json:

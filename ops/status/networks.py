@@ -35,9 +35,30 @@ class NetworkStatus:
     polled_at: datetime | None = None  # the indexer's last word
     moved_at: datetime | None = None  # when it last published a new block
     matched_at: datetime | None = None  # when the matcher's checkpoint last moved
+    stall_announced: bool = False
+    safe: int | None = None
+    finalized: int | None = None
+    tag_block: int | None = None  # the next three are as `rflow run` last saw the tag move
+    tag_head: int | None = None
+    tag_moved_at: datetime | None = None
+
+    @property
+    def tag(self) -> str | None:
+        """The deepest finality tag that a watch still waits for."""
+        depths = {cursor.watch.confirmations for cursor in self.cursors if not cursor.finished}
+        return next((tag for tag in ("finalized", "safe") if tag in depths), None)
+
+    @property
+    def tagged_block(self) -> int | None:
+        return self.finalized if self.tag == "finalized" else self.safe
 
     @property
     def finished(self) -> bool:
+        return all(cursor.finished for cursor in self.cursors)
+
+    @property
+    def through_its_ends(self) -> bool:
+        """A `wait_for` has no end of its own: it is needed for as long as a run waits."""
         return all(cursor.finished for cursor in self.cursors if cursor.watch.purpose is not Purpose.WAIT)
 
     def halted_since(self, moment: datetime) -> bool:

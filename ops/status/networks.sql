@@ -3,10 +3,13 @@
 SELECT
     asked.name, now() AS now, head, networks.block_number AS published, problem, coalesce(halted, false) AS halted,
     polled_at, networks.moved_at, clocks.block_number AS matched, clocks.block_timestamp AS matched_timestamp,
+    (clocks.value ->> 'safe')::bigint AS safe, (clocks.value ->> 'finalized')::bigint AS finalized,
+    coalesce(stalled, false) AS stall_announced, tag_block, tag_head, tag_moved_at,
     (SELECT max(moved_at) FROM rflow.checkpoints WHERE topic = asked.topic) AS matched_at,
     (SELECT coalesce(jsonb_object_agg(watch, starts), '{}') FROM rflow.starts WHERE network = asked.name) AS starts,
     (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM rflow.cursors WHERE owner = asked.name) AS positions
 FROM unnest(%(networks)s::text[], %(topics)s::text[]) WITH ORDINALITY AS asked (name, topic, place)
-LEFT JOIN rflow.networks ON network = asked.name
+LEFT JOIN rflow.stalls ON stalls.network = asked.name
+LEFT JOIN rflow.networks ON networks.network = asked.name
 LEFT JOIN rflow.clocks ON clocks.owner = asked.name
 ORDER BY place;

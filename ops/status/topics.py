@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -13,15 +12,9 @@ from rflow.schemas.errors import Unavailable
 SQL = named_sql(__file__)
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    next_offset: int
-    still_seconds: float
-
-
-async def read_checkpoints(conn: Connection) -> dict[str, Checkpoint]:
-    """By topic."""
-    return {topic: Checkpoint(*rest) for topic, *rest in await fetch_all(conn, SQL["checkpoints"])}
+async def read_checkpoints(conn: Connection) -> dict[str, int]:
+    """The next offset to read, by topic."""
+    return dict(await fetch_all(conn, SQL["checkpoints"]))
 
 
 async def end_offsets(consumer: AIOKafkaConsumer, topics: Iterable[str]) -> dict[str, int]:

@@ -8,27 +8,21 @@ import gc
 import logging
 import os
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NoReturn
 
 from rflow.clients import vitals
 from rflow.ops.monitoring.address import Address
-from rflow.ops.monitoring.reports import Reports
-from rflow.ops.services import Services, addressed, database_of
+from rflow.ops.services import addressed
 from rflow.ops.stack import Stack
 from rflow.ops.supervisor.duties import Duties
-from rflow.ops.supervisor.ending import Ending
+from rflow.ops.supervisor.session import run_session
 from rflow.ops.supervisor.worker import STOP_SIGNALS
-from rflow.ops.supervisor.workers import keep_alive
-from rflow.schemas.errors import Unavailable
 from rflow.schemas.project import Project
 
 log = logging.getLogger("rflow")
 
-CONNECT_SECONDS = 4
-REVIVE_SECONDS = 3
 EXIT_SECONDS = 25  # within the 30 that Kubernetes allows
 
 
@@ -38,8 +32,6 @@ def supervise(project: Project, duties: Duties, address: Address | None) -> None
     _interrupt_on_signals()
     stack = Stack(project.state_folder)
     with suppress(KeyboardInterrupt), ThreadPoolExecutor(1) as background:
-        import aiokafka  # noqa: F401  (the stack imports it too, and two threads must not do so at once)
-
         importing = background.submit(duties.import_components)
         with addressed(project, kafka=True, stack=stack) as complete:
             importing.result()
@@ -77,7 +69,7 @@ def _set_deadline() -> None:
 
 
 async def _supervise(project: Project, duties: Duties, address: Address | None, stack: Stack) -> None:
-    working = asyncio.create_task(_work(project, duties, address, stack))
+    working = asyncio.create_task(run_session(project, duties, address, stack))
 
     def stop() -> None:
         _set_deadline()
@@ -92,47 +84,3 @@ async def _supervise(project: Project, duties: Duties, address: Address | None, 
             await working
     except ExceptionGroup as errors:
         raise vitals.first_cause(errors) from None
-
-
-async def _work(project: Project, duties: Duties, address: Address | None, stack: Stack) -> None:
-    services = Services(project, database_of(project, size=6))
-    await _prepare(services)
-    processes = duties.by_process()
-    reports = Reports(process.name for process in processes)
-    async with services.database:
-        ending = await Ending.from_now(services, duties, reports)
-        async with asyncio.TaskGroup() as group:
-            jobs = [keep_alive(project, process, reports) for process in processes]
-            jobs += [_announce(project, duties, reports), vitals.keep_running("stack", lambda: _revive(stack))]
-            tasks = [group.create_task(job) for job in jobs]
-            await ending.reached()
-            for task in tasks:
-                task.cancel()
-
-
-async def _prepare(services: Services) -> None:
-    """A server that is away at the start is more likely a wrong address than an outage, so patience is short."""
-    deadline = time.monotonic() + CONNECT_SECONDS
-    while True:
-        try:
-            await services.database.migrate(services.project.name)
-            return await services.kafka.create_topics(services.project.watched_networks)
-        except Unavailable:
-            if time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(0.5)
-
-
-async def _announce(project: Project, duties: Duties, reports: Reports) -> None:
-    await reports.all_started.wait()
-    networks = f" on {', '.join(duties.networks)}" if duties.networks else ""
-    count = len(project.workflows)
-    log.info("ready: %s has %d workflow%s%s", project.name, count, "" if count == 1 else "s", networks)
-
-
-async def _revive(stack: Stack) -> NoReturn:
-    while True:
-        vitals.well("stack")
-        await asyncio.sleep(REVIVE_SECONDS)
-        for name in await asyncio.to_thread(stack.revive):
-            log.warning("the embedded %s had died, and has been started again", name)

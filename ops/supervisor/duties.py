@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from rflow.ops.services import Services
+from rflow.schemas.records import Topics
 
 
 class Role(StrEnum):
@@ -43,6 +44,10 @@ class Duties:
     def pool_size(self) -> int:
         """Connections are opened only as they are needed."""
         return 16 if Role.RUNNER in self.roles else 6 + 2 * len(self.networks)
+
+    def topics_read(self, topics: Topics) -> list[str]:
+        logs = [topics.logs(network) for network in self.networks if Role.SINKS in self.roles]
+        return [*logs, topics.matches] if Role.STREAMS in self.roles else logs
 
     def by_process(self) -> list["Duties"]:
         roles = self.roles if self.networks else self.roles - {Role.INDEXER}

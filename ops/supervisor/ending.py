@@ -43,14 +43,8 @@ class Ending:
         async with services.database.connection() as conn:
             return cls(services, duties, reports, await fetch_value(conn, SQL["now"]))
 
-    async def reached(self) -> None:
-        """Returns when the job is done, and raises `Failure` when it cannot be."""
-        halted = await self._wait()
-        if halted:
-            raise Failure("\n".join(f"{network.name} has halted: {network.problem}" for network in halted))
-        log.info("done: every end_block has been reached")
-
-    async def _wait(self) -> list[NetworkStatus]:
+    async def reached(self) -> list[NetworkStatus]:
+        """Returns when nothing more can be done, with the networks that have halted."""
         while True:
             try:
                 if (halted := await self._check()) is not None:
@@ -76,7 +70,7 @@ class Ending:
     async def _outstanding(self, conn: Connection, networks: list[NetworkStatus]) -> str | None:
         if self.duties.roles == {Role.INDEXER} and all(map(_published, networks)):
             return await self._backlog(conn, networks, ["lanes"])
-        if behind := [network.name for network in networks if not network.finished]:
+        if behind := [network.name for network in networks if not network.through_its_ends]:
             self._targets.clear()
             return f"the last blocks of {', '.join(behind)}, and their confirmations"
         return await self._unread_topic(conn, networks) or await self._backlog(conn, networks, self._queues())
@@ -93,7 +87,7 @@ class Ending:
         if not self._targets:
             async with kafka.consumer() as consumer:
                 self._targets = await end_offsets(consumer, topics)
-        read = {topic: checkpoint.next_offset for topic, checkpoint in (await read_checkpoints(conn)).items()}
+        read = await read_checkpoints(conn)
         unread = (topic for topic in topics if read.get(topic, 0) < self._targets.get(topic, 0))
         return next((f"the rest of the topic {topic}" for topic in unread), None)
 

@@ -8,7 +8,10 @@ SELECT
     EXISTS (SELECT FROM rflow.lanes WHERE owner = ANY(%(networks)s)) AS lanes,
     EXISTS (SELECT FROM rflow.findings WHERE network = ANY(%(networks)s)) AS findings,
     EXISTS (SELECT FROM rflow.outbox) AS outbox,
-    EXISTS (
+    EXISTS ( -- in two parts, each of which has an index
         SELECT FROM rflow.runs
-        WHERE status IN ('pending', 'running', 'waiting') AND workflow <> ALL(%(elsewhere)s::text[])
+        WHERE started_at IS NULL AND finished_at IS NULL AND workflow <> ALL(%(elsewhere)s::text[])
+        UNION ALL
+        SELECT FROM rflow.runs
+        WHERE started_at IS NOT NULL AND finished_at IS NULL AND workflow <> ALL(%(elsewhere)s::text[])
     ) AS runs;

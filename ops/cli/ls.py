@@ -1,0 +1,37 @@
+from typing import TYPE_CHECKING, Any
+
+from rflow.ops.cli.options import DEFAULT_CONFIG, Config, Json, load, with_services
+
+if TYPE_CHECKING:
+    from rflow.ops.services import Services
+
+
+def command(config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
+    """Show each workflow's cursor, lag and runs, and what is stalled.
+
+    Example: rflow ls --json
+    """
+    from rflow.ops.cli.output import cell, print_json, print_table
+
+    rows = with_services(load(config), _read)
+    if as_json:
+        return print_json(rows)
+    print_table(["WORKFLOW", "NETWORK", "CURSOR", "HEAD", "LAG", "STATE", "RUNS"], map(_line, rows))
+    for network, row in {row["network"]: row for row in rows if row["problem"]}.items():
+        print("\n" + cell(f"{network} is {row['state']}: {row['problem']}"))
+
+
+async def _read(services: "Services") -> list[dict[str, Any]]:
+    from rflow.ops.status.networks import read_networks
+    from rflow.ops.status.overview import overview
+    from rflow.ops.status.runs import count_runs
+
+    project = services.project
+    async with services.database.connection() as conn:
+        return overview(project, await read_networks(conn, project, project.watched_networks), await count_runs(conn))
+
+
+def _line(row: dict[str, Any]) -> list[object]:
+    runs = ", ".join(f"{count} {status}" for status, count in row["runs_by_status"].items() if count)
+    position = [row[name] for name in ("network", "cursor", "head", "lag", "state")]
+    return [row["workflow"], *position, runs or 0] if row["workflow"] else [f"({row['contract']})", *position, None]

@@ -1,0 +1,111 @@
+"""What the supervisor knows about the whole project, sampled so that a probe never waits for a server.
+
+A sample that could not be renewed is dropped: an outage shows as a problem, never as old numbers.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection
+from typing import NoReturn
+
+from rflow.clients import vitals
+from rflow.ops.monitoring.reports import Reports
+from rflow.ops.services import Services
+from rflow.ops.status.networks import NetworkStatus, read_networks
+from rflow.ops.status.runs import Counts, count_runs
+from rflow.ops.status.topics import end_offsets, read_checkpoints
+from rflow.schemas.errors import Unavailable
+
+NETWORKS_SECONDS = 1
+TOPICS_SECONDS = 2
+STUCK_SECONDS = 60
+COUNTING_SHARE = 0.02  # of the database's time, however many runs there are and however often they are asked for
+
+
+class Standstills:
+    """Finds checkpoints that stay put while there is more to read. One with nothing to read may rest for ever."""
+
+    def __init__(self) -> None:
+        self._since: dict[tuple[str, int], float] = {}
+
+    def note(self, lagging: dict[str, int], now: float) -> None:
+        """`lagging` has the checkpoint of each topic that has lag."""
+        self._since = {place: self._since.get(place, now) for place in lagging.items()}
+
+    def stuck(self, now: float) -> list[str]:
+        return [topic for (topic, _), since in self._since.items() if now - since > STUCK_SECONDS]
+
+
+class Monitor:
+    def __init__(self, services: Services, reports: Reports, networks: Collection[str], read: Collection[str]) -> None:
+        """`read` names the topics for whose consumers this supervisor answers."""
+        self.services = services
+        self.reports = reports
+        self.networks: list[NetworkStatus] = []
+        self.consumer_lag: dict[str, int] = {}
+        self._network_names = networks
+        self._read = read
+        self._standstills = Standstills()
+        self._counting = asyncio.Lock()
+        self._counts: Counts = {}
+        self._counts_expire = -math.inf
+
+    @property
+    def faults(self) -> list[str]:
+        """What a restart might cure."""
+        stuck = (topic for topic in self._standstills.stuck(time.monotonic()) if topic in self._read)
+        return [
+            f"{topic} has unread records, and its checkpoint has not moved for {STUCK_SECONDS} s" for topic in stuck
+        ]
+
+    @property
+    def problems(self) -> list[str]:
+        known = self.reports.problems
+        starting = [f"{component} is starting" for component in self.reports.starting if component not in known]
+        everything = dict.fromkeys([*known.values(), *self.faults, *starting])
+        return [self.services.project.redactor.text(problem) for problem in everything]
+
+    async def run_counts(self) -> Counts:
+        async with self._counting:
+            if (began := time.monotonic()) >= self._counts_expire:
+                async with self.services.database.connection() as conn:
+                    self._counts = await count_runs(conn)
+                self._counts_expire = began + (time.monotonic() - began) / COUNTING_SHARE
+        return self._counts
+
+    async def follow_networks(self, *listeners: Callable[[list[NetworkStatus]], Awaitable[None]]) -> NoReturn:
+        while True:
+            try:
+                async with self.services.database.connection() as conn:
+                    self.networks = await read_networks(conn, self.services.project, self._network_names)
+                for listener in listeners:
+                    await listener(self.networks)
+                vitals.problems.pop("monitor", None)
+            except Unavailable as error:  # not logged, since the workers do that
+                self.networks, vitals.problems["monitor"] = [], str(error)
+            await asyncio.sleep(NETWORKS_SECONDS)
+
+    async def follow_topics(self) -> NoReturn:
+        while True:
+            try:
+                await self._sample_topics()
+            except Unavailable as error:
+                self.consumer_lag, vitals.problems["topic monitor"] = {}, str(error)
+                self._standstills.note({}, time.monotonic())
+            await asyncio.sleep(TOPICS_SECONDS)
+
+    async def _sample_topics(self) -> NoReturn:
+        kafka = self.services.kafka
+        topics = [
+            name(network) for network in self._network_names for name in (kafka.topics.logs, kafka.topics.catchup)
+        ]
+        async with kafka.consumer() as consumer:
+            while True:
+                ends = await end_offsets(consumer, [*topics, kafka.topics.matches])
+                async with self.services.database.connection() as conn:
+                    read = dict.fromkeys(topics, 0) | await read_checkpoints(conn)
+                self.consumer_lag = {topic: max(0, end - read[topic]) for topic, end in ends.items() if topic in read}
+                self._standstills.note({t: read[t] for t, lag in self.consumer_lag.items() if lag}, time.monotonic())
+                vitals.problems.pop("topic monitor", None)
+                await asyncio.sleep(TOPICS_SECONDS)

@@ -1,0 +1,91 @@
+"""`stall:` sends one message when a network stalls and one when it recovers.
+
+A change of state and its message are one write, which only a view newer than the last change can make. So restarts
+and other supervisors add no message. A message stays stored, in order and with its key, until a channel accepts it.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NoReturn
+
+from rflow.clients import vitals
+from rflow.clients.postgres import fetch_dicts, named_sql
+from rflow.ops.services import Services
+from rflow.ops.status.networks import NetworkStatus
+from rflow.ops.status.stalls import stall_reason
+from rflow.schemas.errors import Failure
+from rflow.schemas.project import Stall
+from rflow.sinks.channels import Channels
+
+log = logging.getLogger("rflow")
+SQL = named_sql(__file__)
+
+SEND_SECONDS = 15
+LEASE_SECONDS = 20
+POLL_SECONDS = 1
+RETRY_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class StallAlerts:
+    services: Services
+    began: datetime
+
+    async def judge(self, networks: list[NetworkStatus]) -> None:
+        for status in networks:
+            if status.tag and status.head is not None and status.tagged_block not in (None, status.tag_block):
+                await self._ask("note_tag", network=status.name, block=status.tagged_block, head=status.head)
+            if stall := self.services.project.networks[status.name].stall:
+                await self._judge(status, stall)
+
+    async def _judge(self, status: NetworkStatus, stall: Stall) -> None:
+        project = self.services.project
+        reason = stall_reason(status, project.networks[status.name])
+        settled = (status.now - self.began).total_seconds() > stall.after_seconds  # rflow's own downtime is no stall
+        if reason and not status.stall_announced and (settled or status.halted_since(self.began)):
+            await self._announce(status, True, f"{project.name}: {status.name} has stalled: {reason}")
+        elif not reason and status.stall_announced and not status.problem:
+            await self._announce(status, False, f"{project.name}: {status.name} has recovered, at block {status.head}")
+
+    async def _announce(self, status: NetworkStatus, stalled: bool, message: str) -> None:
+        key = f"stall:{status.name}:{status.now.isoformat()}"
+        message = self.services.project.redactor.text(message)
+        if await self._ask("announce", network=status.name, stalled=stalled, seen=status.now, key=key, message=message):
+            log.log(logging.WARNING if stalled else logging.INFO, "%s", message)
+
+    async def keep_sending(self, network: str, stall: Stall) -> NoReturn:
+        component = f"stall alerts:{network}"
+        async with Channels(self.services.project) as channels:
+            while True:
+                try:
+                    await self._send_pending(network, stall, channels)
+                    vitals.well(component)
+                except Failure as error:
+                    vitals.ailing(component, f"the stall message about {network} cannot be sent yet: {error}")
+                    await asyncio.sleep(RETRY_SECONDS)
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def _send_pending(self, network: str, stall: Stall, channels: Channels) -> None:
+        while leased := await self._ask("lease_oldest", network=network, seconds=LEASE_SECONDS):
+            (notice,) = leased
+            try:
+                await channels.send(stall.channel, "stall", notice["key"], "notify", notice["message"], SEND_SECONDS)
+            except Failure:
+                await self._ask("release", id=notice["id"])
+                raise
+            await self._ask("forget", id=notice["id"])
+
+    async def drain(self, halted: list[NetworkStatus]) -> None:
+        """A halt can end `rflow run`, which must not go before the message has had its chance."""
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(LEASE_SECONDS):
+                await self.judge(halted)
+                while await self._ask("unsent", networks=[status.name for status in halted]):
+                    await asyncio.sleep(0.1)
+
+    async def _ask(self, query: str, **params: object) -> list[dict[str, Any]]:
+        async with self.services.database.connection() as conn:
+            return await fetch_dicts(conn, SQL[query], params)

@@ -1,0 +1,50 @@
+"""Every workflow on each of its networks, as `rflow ls` shows them."""
+
+from typing import Any
+
+from rflow.ops.status.networks import NetworkStatus
+from rflow.ops.status.runs import Counts
+from rflow.ops.status.stalls import State, state_of
+from rflow.schemas.project import Project
+from rflow.schemas.watches import Purpose
+
+Row = dict[str, Any]
+
+_NO_NETWORK = dict.fromkeys(("network", "cursor", "head", "lag", "state", "problem")) | {"stalled": False}
+
+
+def overview(project: Project, networks: list[NetworkStatus], counts: Counts) -> list[Row]:
+    """A contract's `index_events` has rows too, with no workflow. A workflow's runs are counted as a whole."""
+    rows = []
+    for name in project.workflows:
+        runs = {"runs": sum(counts[name].values()), "runs_by_status": counts[name]}
+        positions = _positions(project, networks, name, index=False) or [_NO_NETWORK]
+        rows += [{"workflow": name, "contract": None, **position, **runs} for position in positions]
+    for name in dict.fromkeys(watch.owner for watch in project.indexes):
+        positions = _positions(project, networks, name, index=True)
+        rows += [{"workflow": None, "contract": name, **each, "runs": 0, "runs_by_status": {}} for each in positions]
+    return rows
+
+
+def _positions(project: Project, networks: list[NetworkStatus], owner: str, *, index: bool) -> list[Row]:
+    found = (_position(project, status, owner, index) for status in networks)
+    return [position for position in found if position]
+
+
+def _position(project: Project, status: NetworkStatus, owner: str, index: bool) -> Row | None:
+    """Of the owner's watch that is furthest behind."""
+    cursors = [c for c in status.cursors if c.watch.owner == owner and (c.watch.purpose is Purpose.INDEX) == index]
+    if not cursors:
+        return None
+    last = min(cursors, key=lambda c: (c.finished, -1 if c.block_number is None else c.block_number))
+    network = project.networks[status.name]
+    state, problem = (State.FINISHED, None) if last.finished else state_of(status, network, status.lag_of(last))
+    return {
+        "network": status.name,
+        "cursor": last.block_number,
+        "head": status.head,
+        "lag": status.lag_of(last),
+        "state": state.value,
+        "problem": problem,
+        "stalled": state in (State.STALLED, State.HALTED),
+    }

@@ -1,0 +1,79 @@
+"""Whether a network is making progress, and if not, why."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from rflow.ops.status.networks import NetworkStatus
+from rflow.schemas.project import Network
+
+DEFAULT_STALL_SECONDS = 120.0
+INDEXER_SILENCE_SECONDS = 30
+LEAST_TAG_LAG_BLOCKS = 64
+LIVE_LAG_BLOCKS = 20
+
+
+class State(StrEnum):
+    NOT_STARTED = "not started"
+    STOPPED = "stopped"
+    CATCHING_UP = "catching up"
+    LIVE = "live"
+    STALLED = "stalled"
+    HALTED = "halted"
+    FINISHED = "finished"
+
+
+def state_of(status: NetworkStatus, network: Network, lag_blocks: int | None) -> tuple[State, str | None]:
+    """With the reason where something is wrong. A failing node shows at once, without the patience of an alert."""
+    if status.halted:
+        return State.HALTED, status.problem
+    if status.finished:
+        return State.FINISHED, None
+    if status.polled_at is None and not status.problem:
+        return State.NOT_STARTED, None
+    if _indexer_is_silent(status, network):
+        return State.STOPPED, "no indexer is running" + (f"; its last problem: {status.problem}" * bool(status.problem))
+    if reason := status.problem or (status.moved_at and stall_reason(status, network)):
+        return State.STALLED, reason
+    return State.CATCHING_UP if lag_blocks is None or lag_blocks > LIVE_LAG_BLOCKS else State.LIVE, None
+
+
+def stall_reason(status: NetworkStatus, network: Network) -> str | None:
+    """Why nothing has moved for as long as the network's `stall.after`."""
+    patience = network.stall.after_seconds if network.stall else DEFAULT_STALL_SECONDS
+    if status.finished:
+        return None
+    if status.halted or _age(status, status.moved_at) > patience:
+        return status.problem or _why_no_blocks(status, network)
+    if _behind(status.matched, status.published) and _age(status, status.matched_at) > patience:
+        return f"blocks are published through {status.published}, but the matcher is not reading them"
+    if _tag_is_overdue(status) and _age(status, status.tag_moved_at) > patience:
+        return f"the node's {status.tag} block is stuck at {status.tag_block} while its head has reached {status.head}"
+    return None
+
+
+def _why_no_blocks(status: NetworkStatus, network: Network) -> str:
+    if _indexer_is_silent(status, network):
+        return "no indexer is running"
+    if _behind(status.published, status.head):
+        return f"the indexer is not advancing towards the head, {status.head}"
+    return f"the node's head has stayed at block {status.head}"
+
+
+def _tag_is_overdue(status: NetworkStatus) -> bool:
+    """A tag moves in steps, of hours on some chains, but a step is shorter than the tag's distance from the head."""
+    if status.tag is None or status.head is None or status.tag_head is None or status.tag_block is None:
+        return False
+    usual_lag = max(status.tag_head - status.tag_block, LEAST_TAG_LAG_BLOCKS)
+    return status.tagged_block == status.tag_block and status.head - status.tag_head > usual_lag
+
+
+def _indexer_is_silent(status: NetworkStatus, network: Network) -> bool:
+    return _age(status, status.polled_at) > INDEXER_SILENCE_SECONDS + network.poll_seconds
+
+
+def _behind(block: int | None, other: int | None) -> bool:
+    return other is not None and (block is None or block < other)
+
+
+def _age(status: NetworkStatus, moment: datetime | None) -> float:
+    return float("inf") if moment is None else (status.now - moment).total_seconds()

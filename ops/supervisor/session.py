@@ -1,0 +1,101 @@
+"""Everything that the supervisor does between the servers' start and its own end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import NoReturn
+
+from rflow.clients import vitals
+from rflow.ops.monitoring.address import Address
+from rflow.ops.monitoring.monitor import Monitor
+from rflow.ops.monitoring.progress import Progress
+from rflow.ops.monitoring.reports import Reports
+from rflow.ops.monitoring.server import serving
+from rflow.ops.monitoring.stall_alerts import StallAlerts
+from rflow.ops.services import Services, database_of
+from rflow.ops.stack import Stack
+from rflow.ops.status.networks import NetworkStatus
+from rflow.ops.supervisor.duties import Component, Duties
+from rflow.ops.supervisor.ending import Ending
+from rflow.ops.supervisor.workers import keep_alive
+from rflow.schemas.errors import Failure, Unavailable
+from rflow.schemas.project import Project
+
+log = logging.getLogger("rflow")
+
+CONNECT_SECONDS = 4
+REVIVE_SECONDS = 3
+
+
+async def run_session(project: Project, duties: Duties, address: Address | None, stack: Stack) -> None:
+    services = Services(project, database_of(project))
+    await _prepare(services)
+    reports = Reports(process.name for process in duties.by_process())
+    monitor = Monitor(services, reports, duties.networks, duties.topics_read(services.kafka.topics))
+    progress = Progress()
+    async with services.database, AsyncExitStack() as held:
+        held.callback(progress.clear)
+        ending = await Ending.from_now(services, duties, reports)
+        alerts = StallAlerts(services, ending.began)
+        if address:
+            await held.enter_async_context(serving(monitor, address))
+        async with asyncio.TaskGroup() as group:
+            workers = [keep_alive(project, process, reports) for process in duties.by_process()]
+            watchers = _watchers(duties, monitor, progress, alerts, stack, sample_topics=address is not None)
+            tasks = [group.create_task(job) for job in (*workers, *watchers)]
+            halted = await ending.reached()
+            await alerts.drain(halted)
+            for task in tasks:
+                task.cancel()
+    _conclude(halted)
+
+
+async def _prepare(services: Services) -> None:
+    """A server that is away at the start is more likely a wrong address than an outage, so patience is short."""
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while True:
+        try:
+            await services.database.migrate(services.project.name)
+            return await services.kafka.create_topics(services.project.watched_networks)
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.5)
+
+
+def _watchers(
+    duties: Duties, monitor: Monitor, progress: Progress, alerts: StallAlerts, stack: Stack, *, sample_topics: bool
+) -> Iterator[Component]:
+    project = monitor.services.project
+    yield _announce(project, duties, monitor.reports)
+    yield vitals.keep_running("stack", partial(_revive, stack))
+    yield vitals.keep_running("monitor", partial(monitor.follow_networks, progress.show, alerts.judge))
+    if sample_topics:
+        yield vitals.keep_running("topic monitor", monitor.follow_topics)
+    for name in duties.networks:
+        if stall := project.networks[name].stall:
+            yield vitals.keep_running(f"stall alerts:{name}", partial(alerts.keep_sending, name, stall))
+
+
+async def _announce(project: Project, duties: Duties, reports: Reports) -> None:
+    await reports.all_started.wait()
+    networks = f" on {', '.join(duties.networks)}" if duties.networks else ""
+    count = len(project.workflows)
+    log.info("ready: %s has %d workflow%s%s", project.name, count, "" if count == 1 else "s", networks)
+
+
+async def _revive(stack: Stack) -> NoReturn:
+    while True:
+        for name in await asyncio.to_thread(stack.revive):
+            log.warning("the embedded %s had died, and has been started again", name)
+        vitals.well("stack")
+        await asyncio.sleep(REVIVE_SECONDS)
+
+
+def _conclude(halted: list[NetworkStatus]) -> None:
+    if halted:
+        raise Failure("\n".join(f"{network.name} has halted: {network.problem}" for network in halted))
+    log.info("done: every end_block has been reached")
