@@ -11,7 +11,9 @@ CREATE TABLE rflow.networks (
     problem text,
     halted boolean NOT NULL DEFAULT false, -- the problem needs a person
     moved_at timestamptz,
-    polled_at timestamptz
+    polled_at timestamptz,
+    block_hash text,
+    genesis_hash text -- tells a chain that was reset from a node that lags
 );
 
 -- Each watch's `start_block` as a number. A matcher serves a watch only once it is here with its fingerprint.
@@ -20,6 +22,8 @@ CREATE TABLE rflow.starts (
     watch text NOT NULL,
     fingerprint text NOT NULL,
     block_number bigint NOT NULL,
+    kind text NOT NULL DEFAULT 'number' CHECK (kind IN ('number', 'earliest', 'latest')),
+    first_seen bigint, -- what `latest` means for this watch
     PRIMARY KEY (network, watch)
 );
 
@@ -31,4 +35,29 @@ CREATE TABLE rflow.reorgs (
     published boolean NOT NULL DEFAULT false,
     seen_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (network, branch)
+);
+
+-- Recent blocks of the branch that the indexer follows, stored before their logs are published.
+CREATE TABLE rflow.blocks (
+    network text NOT NULL,
+    block_number bigint NOT NULL,
+    block_hash text NOT NULL,
+    block_timestamp bigint NOT NULL,
+    PRIMARY KEY (network, block_number)
+);
+
+-- The block through which each factory's children are known.
+CREATE TABLE rflow.factories (
+    network text NOT NULL,
+    factory text NOT NULL,
+    sought bigint NOT NULL,
+    PRIMARY KEY (network, factory)
+);
+
+CREATE TABLE rflow.children (
+    network text NOT NULL,
+    factory text NOT NULL,
+    address text NOT NULL,
+    block_number bigint NOT NULL, -- that created it
+    PRIMARY KEY (network, factory, address)
 );

@@ -1,0 +1,75 @@
+"""How far our branch is `safe` and `finalized`.
+
+A tag is read first and believed later, once the node has shown that it is on our branch. It never falls back to head.
+"""
+
+import logging
+from collections.abc import Iterable
+
+from rflow.indexer.chain import Block, Tag
+from rflow.indexer.history import History
+from rflow.indexer.ports import Node, Unsettled
+from rflow.schemas.errors import Failure
+from rflow.schemas.watches import Watch
+
+logger = logging.getLogger("rflow")
+
+TAGS: tuple[Tag, ...] = ("safe", "finalized")
+BUSY_SECONDS = 1.0
+IDLE_SECONDS = 10.0
+STUCK_SECONDS = 24 * 3600  # the slowest rollups take 16 hours
+
+
+class Finality:
+    def __init__(self, node: Node, network: str, watches: Iterable[Watch]) -> None:
+        self._node, self._network = node, network
+        depths = {watch.confirmations for watch in watches}
+        self._believed: dict[Tag, int] = {tag: -1 for tag in TAGS if tag in depths}
+        self._read: dict[Tag, Block] = {}
+        self._read_at: tuple[float, str] | None = None
+        self._stuck: set[Tag] = set()
+
+    def through(self, tag: Tag, number: int) -> int | None:
+        return min(max(self._believed[tag], 0), number) if tag in self._believed else None
+
+    async def refresh(self, head: Block, now: float) -> bool:
+        """Reads the tags if that is due, and says whether one has moved."""
+        if self._read_at and now - self._read_at[0] < (IDLE_SECONDS if self._read_at[1] == head.hash else BUSY_SECONDS):
+            return False
+        before, self._read = self._read, {tag: await self._tagged(tag, head) for tag in self._believed}
+        self._read_at = now, head.hash
+        return self._read != before
+
+    def believe(self, history: History, verified: int, deep: bool) -> bool:
+        """Call it when the node has just shown our block `verified`. Says whether a tag has moved.
+
+        A tag beyond our blocks has no hash to compare, so it only counts for blocks that are `deep` below the head.
+        """
+        before = dict(self._believed)
+        for tag, block in self._read.items():
+            if not history.contradicts(block) and (block.number <= verified or deep):
+                self._believed[tag] = max(self._believed[tag], min(block.number, verified))
+        return self._believed != before
+
+    def take_back(self, fork: int) -> None:
+        self._believed = {tag: min(number, fork) for tag, number in self._believed.items()}
+        self._read, self._read_at = {}, None
+
+    async def _tagged(self, tag: Tag, head: Block) -> Block:
+        if block := await self._node.tagged(tag):
+            self._warn_if_stuck(tag, block, head)
+            return block
+        if self._read:
+            raise Unsettled(f"the node of network {self._network} no longer gives a `{tag}` block")
+        raise Failure(
+            f"the node of network {self._network} has no `{tag}` block, which `confirmations: {tag}` needs: "
+            "set `rpc` to a node that has one, or give `confirmations` as a number of blocks"
+        )
+
+    def _warn_if_stuck(self, tag: Tag, block: Block, head: Block) -> None:
+        if head.timestamp - block.timestamp < STUCK_SECONDS:
+            self._stuck.discard(tag)
+        elif tag not in self._stuck:
+            self._stuck.add(tag)
+            message = "network %s: `%s` is still block %d, over a day behind the head; whatever waits for it is held"
+            logger.warning(message, self._network, tag, block.number)

@@ -1,0 +1,115 @@
+"""Follows one network: each step compares our branch with the node's, and then takes back or advances.
+
+- Nothing is published, a heartbeat included, unless the node has just shown that it is on our branch.
+- A reorg is stored before it is published, and published before anything of the new branch.
+- After `Unsettled` the same follower steps again. After any other error `open_follower` makes a new one.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from rflow.clients import vitals
+from rflow.indexer.ahead import ReadAhead
+from rflow.indexer.branches import find_fork
+from rflow.indexer.chain import Block, Span
+from rflow.indexer.headers import read_head
+from rflow.indexer.lanes import Lanes
+from rflow.indexer.ports import Output, Store, Unsettled
+from rflow.indexer.publishing import Publishing
+from rflow.indexer.ranges import Interest, stretch
+from rflow.indexer.reading import Reader
+from rflow.schemas.watches import Source
+
+logger = logging.getLogger("rflow")
+
+HEARTBEAT_SECONDS = 10.0
+
+
+class Follower:
+    def __init__(
+        self,
+        store: Store,
+        output: Output,
+        publishing: Publishing,
+        interests: Sequence[Interest],
+        lanes: Lanes,
+        genesis_hash: str | None,
+        clock: Callable[[], float],
+    ) -> None:
+        self._store, self._output, self._publishing, self._lanes = store, output, publishing, lanes
+        self._interests, self._genesis_hash, self._clock = interests, genesis_hash, clock
+        self._network, self._node = publishing.closer.network, publishing.closer.node
+        self._finality, self.ledger = publishing.closer.finality, publishing.ledger
+        self._reader = ReadAhead(Reader(self._node, self._network, self.ledger.children))
+        self._published_at: float | None = None
+        self._orphaned: Sequence[str] = ()
+
+    async def step(self) -> bool:
+        """Does one piece of the main stream's work, and says whether there may be more at once."""
+        head = await read_head(self._node, self._network.name)
+        self._store.polled()
+        if head.number <= self.ledger.cursor.number or self._heartbeat_due():
+            if await self._took_back(head):
+                return True
+            await self._rest()
+        if head.number > self.ledger.cursor.number:
+            await self._advance(head)
+        tags_moved = await self._finality.refresh(head, self._clock())
+        return tags_moved or head.number > self.ledger.cursor.number or not self.ledger.history.holds(head)
+
+    async def step_lanes(self) -> bool:
+        """The same for the catch-up topic. It may run while `step` does."""
+        return self._published_at is not None and await self._lanes.step()
+
+    def close(self) -> None:
+        self._reader.cancel()
+        self._lanes.close()
+
+    def _heartbeat_due(self) -> bool:
+        return self._published_at is None or self._clock() - self._published_at >= HEARTBEAT_SECONDS
+
+    async def _rest(self) -> None:
+        """We are on the node's branch: say so if there is news or it is time, and store the cursor."""
+        ledger = self.ledger
+        if self._finality.believe(ledger.history, ledger.history.tip.number, deep=False) or self._heartbeat_due():
+            await self._publishing.heartbeat(self._output)
+            self._published_at = self._clock()
+        await ledger.save()
+
+    async def _advance(self, head: Block) -> None:
+        ledger, branch = self.ledger, self.ledger.branch
+        reading = await self._reader.read(*self._next(ledger.cursor.number, head), head, branch)
+        chunk = reading.chunk
+        depths = await self._publishing.depths(reading)
+        if not await ledger.admit(reading, branch, head):
+            if not await self._took_back(head):
+                raise Unsettled(f"the node of network {self._network.name} changes its branch as it is read")
+        elif reading.wanted:
+            self._finality.believe(ledger.history, chunk.span.last, deep=not chunk.linked)
+            if chunk.span.last < head.number:
+                self._reader.begin(*self._next(chunk.span.last, head), head, branch)
+            await self._publishing.segments(self._output, reading, branch, depths, None)
+            ledger.cursor, self._published_at = chunk.end, self._clock()
+
+    def _next(self, cursor: int, head: Block) -> tuple[Span, Sequence[Source]]:
+        return stretch(self._interests, Span(cursor + 1, head.number))
+
+    async def _took_back(self, head: Block) -> bool:
+        """Returns False if the node has our tip, and raises if it only lags."""
+        ledger, name = self.ledger, self._network.name
+        if head.hash in self._orphaned and head.number <= ledger.history.tip.number:
+            raise Unsettled(f"the node of network {name} is behind, on a branch that was replaced")
+        fork = await find_fork(self._node, self._network, ledger.history, head, self._genesis_hash)
+        ledger.head = head
+        if fork == ledger.history.tip:
+            return False
+        self._reader.cancel()
+        self._finality.take_back(fork.number)
+        reorg = await ledger.take_back(fork)
+        self._orphaned = reorg.orphaned
+        logger.warning("network %s: a reorg takes back %d blocks above %d", name, reorg.depth, fork.number)
+        vitals.count("rflow_reorgs_total", network=name)
+        await self._output.send([reorg])
+        await self._output.flush()
+        await self._store.published(reorg)
+        return True

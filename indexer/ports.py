@@ -1,0 +1,125 @@
+"""What the follower needs from the world. The service plugs in real servers, the simulation its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from rflow.indexer.chain import Block, NodeLog, Span, Tag
+from rflow.indexer.children import Finds
+from rflow.indexer.queries import Query
+from rflow.schemas.errors import Unavailable
+from rflow.schemas.records import Lane, LogRecord, Reorg
+
+
+class Unsettled(Unavailable):
+    """The node lags, or its answers do not fit together. Nothing has changed, and the step may be taken again."""
+
+
+class TooWide(Exception):
+    """The node refuses to give this many blocks or logs at once."""
+
+    def __init__(self, reason: str, suggested: Span | None = None, most_blocks: int | None = None) -> None:
+        super().__init__(reason)
+        self.suggested, self.most_blocks = suggested, most_blocks
+
+
+class TooManyAddresses(TooWide):
+    """The node refuses a filter this long."""
+
+
+class Node(Protocol):
+    async def tagged(self, tag: Tag) -> Block | None:
+        """None if the node has no such tag."""
+
+    async def blocks(self, numbers: Sequence[int]) -> list[Block | None]:
+        """None for each that the node lacks."""
+
+    async def logs(self, query: Query, where: Span | Block) -> list[NodeLog]:
+        """Of a range, or of one block by its hash. Raises `TooWide` or `Unsettled`."""
+
+    async def receipt_logs(self, block: Block) -> list[NodeLog] | None:
+        """Every log of the block, or None if the node does not give receipts."""
+
+    async def has_code(self, address: str, number: int) -> bool | None:
+        """None if the node cannot tell."""
+
+    def rotate(self) -> None:
+        """Prefers another endpoint from now on."""
+
+
+class PinKind(StrEnum):
+    NUMBER = "number"
+    EARLIEST = "earliest"
+    LATEST = "latest"
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A watch's start as a number."""
+
+    fingerprint: str
+    number: int
+    kind: PinKind
+    first_seen: int  # the block after the head when the watch first appeared
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A network as the store has it when a session begins."""
+
+    cursor: Block | None = None  # None before the first start
+    genesis_hash: str | None = None
+    history: Sequence[Block] = ()
+    branch: int = 0
+    unpublished: Sequence[Reorg] = ()
+    pins: Mapping[str, Pin] = field(default_factory=dict)
+    children: Mapping[str, Finds] = field(default_factory=dict)  # by factory id
+
+
+@dataclass(frozen=True)
+class Change:
+    """One atomic write. The cursor is the last block that Kafka has acknowledged."""
+
+    cursor: Block
+    head: int
+    oldest: int  # stored blocks below it are dropped
+    blocks: Sequence[Block] = ()
+    finds: Mapping[str, Finds] = field(default_factory=dict)
+
+
+class Store(Protocol):
+    """One network's state, for one epoch. A write raises `Unavailable` once a later epoch has begun."""
+
+    epoch: int
+
+    async def load(self) -> Stored: ...
+
+    async def pin(self, pins: Mapping[str, Pin]) -> None:
+        """Replaces all pins."""
+
+    async def begin(self, change: Change, genesis_hash: str | None, reorg: Reorg | None = None) -> None:
+        """Replaces the history. With a reorg it also does what `take_back` does, atomically."""
+
+    async def save(self, change: Change) -> None:
+        """Also clears the network's problem."""
+
+    async def take_back(self, reorg: Reorg, change: Change) -> None:
+        """Stores the reorg as unpublished, and forgets blocks and children above its fork, atomically."""
+
+    async def published(self, reorg: Reorg) -> None: ...
+
+    async def lanes(self) -> Mapping[str, Lane]: ...
+
+    def polled(self) -> None:
+        """Notes that the node has answered, at no cost of a write."""
+
+
+class Output(Protocol):
+    """One topic."""
+
+    async def send(self, records: Sequence[LogRecord]) -> None:
+        """Queues the records in order."""
+
+    async def flush(self) -> None:
+        """Returns once everything that was sent is acknowledged."""

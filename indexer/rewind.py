@@ -1,0 +1,60 @@
+"""The way out of a reorg too deep to take back, a chain that was reset, or a topic that lost its records."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rflow.clients.postgres import Database
+from rflow.clients.rpc import Rpc
+from rflow.indexer.branches import read_genesis_hash, reorg_of
+from rflow.indexer.chain import Block
+from rflow.indexer.headers import read_blocks, read_head
+from rflow.indexer.lease import leased
+from rflow.indexer.node import RpcNode
+from rflow.indexer.opening import history_below
+from rflow.indexer.ports import Node, Pin, PinKind, Store, Stored
+from rflow.indexer.store import PostgresStore
+from rflow.schemas.errors import Mistake
+from rflow.schemas.project import Network
+from rflow.schemas.records import Reorg
+
+
+async def refetch(database: Database, rpc: Rpc, network: Network, block: int) -> Reorg:
+    """Takes back everything from `block` on. A running indexer loses its lease, and starts again from there."""
+    async with leased(database, network, standing_by=None) as lease:
+        lease.check_chain()
+        return await start_over(network, RpcNode(rpc), PostgresStore(database, lease), block)
+
+
+async def start_over(network: Network, node: Node, store: Store, block: int) -> Reorg:
+    stored, head = await store.load(), await read_head(node, network.name)
+    if stored.cursor is None:
+        raise Mistake(f"network {network.name} has not been indexed yet, so there is nothing to fetch again")
+    if not 0 <= block <= (highest := min(stored.cursor.number, head.number) + 1):
+        raise Mistake(f"--to-block {block} would leave a gap in network {network.name}: choose from 0 to {highest}")
+    orphans = await _orphans(network, node, stored, head)
+    if orphans and 0 < orphans[0].number < block:
+        raise Mistake(f"block {orphans[0].number} of {network.name} was replaced too: choose a lower --to-block")
+    change, tip = await history_below(network, node, block - 1, head), max(one.number for one in stored.history)
+    reorg = reorg_of(network, store.epoch, stored.branch + 1, change.cursor, tip=tip, head=head.number, orphans=orphans)
+    genesis_hash = await read_genesis_hash(node)
+    await store.pin(_lowered(stored.pins, block, head.number))
+    await store.begin(change, genesis_hash, reorg)
+    return reorg
+
+
+async def _orphans(network: Network, node: Node, stored: Stored, head: Block) -> list[Block]:
+    """Readers skip orphaned blocks for good, so one that is only fetched again must not be named."""
+    ours = sorted(stored.history, key=lambda block: block.number)
+    theirs = await read_blocks(node, network.name, (block.number for block in ours if block.number <= head.number))
+    return [block for block in ours if block.number not in theirs or theirs[block.number].hash != block.hash]
+
+
+def _lowered(pins: Mapping[str, Pin], block: int, head: int) -> dict[str, Pin]:
+    """Starts that were read off the old chain may lie in the new one's future."""
+    highest = {PinKind.LATEST: head + 1, PinKind.EARLIEST: block}
+    return {
+        watch: replace(
+            pin, number=min(pin.number, highest.get(pin.kind, pin.number)), first_seen=min(pin.first_seen, head + 1)
+        )
+        for watch, pin in pins.items()
+    }

@@ -1,0 +1,86 @@
+"""Turns each watch's and each factory's start into a block number."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from rflow.indexer.children import Children, Finds, factories_of
+from rflow.indexer.ports import Node, Pin, PinKind
+from rflow.schemas.errors import Mistake
+from rflow.schemas.project import Project
+from rflow.schemas.watches import Factory, Source, Watch
+
+
+class Deployments:
+    """Finds the first block in which any of some contracts exists, or 0 where the node cannot tell."""
+
+    def __init__(self, node: Node, head: int) -> None:
+        self._node, self.head = node, head
+        self._found: dict[frozenset[str], int] = {}
+
+    async def of_source(self, source: Source) -> int:
+        emitters = source.emitters
+        return await self.of(emitters.addresses if isinstance(emitters, Factory) else emitters) if emitters else 0
+
+    async def of(self, addresses: frozenset[str]) -> int:
+        if addresses not in self._found:
+            self._found[addresses] = await self._earliest(addresses)
+        return self._found[addresses]
+
+    async def _earliest(self, addresses: Collection[str]) -> int:
+        earliest = self.head
+        for address in sorted(addresses):
+            if not await self._node.has_code(address, self.head):
+                return 0  # it may have destroyed itself
+            if earliest and await self._node.has_code(address, earliest - 1) is not False:
+                earliest = await self._bisect(address, earliest - 1)
+        return earliest
+
+    async def _bisect(self, address: str, high: int) -> int:
+        low = 0
+        while low < high:
+            middle = (low + high) // 2
+            if (exists := await self._node.has_code(address, middle)) is None:
+                return 0
+            low, high = (low, middle) if exists else (middle + 1, high)
+        return high
+
+
+async def pin_watches(watches: Iterable[Watch], old: Mapping[str, Pin], deployments: Deployments) -> dict[str, Pin]:
+    return {watch.id: await _pin(watch, old.get(watch.id), deployments) for watch in watches}
+
+
+async def _pin(watch: Watch, old: Pin | None, deployments: Deployments) -> Pin:
+    if old and old.fingerprint == watch.fingerprint:
+        return old
+    first_seen = old.first_seen if old else deployments.head + 1
+    if isinstance(watch.start, int):
+        return Pin(watch.fingerprint, watch.start, PinKind.NUMBER, first_seen)
+    if watch.start == "latest":
+        return Pin(watch.fingerprint, first_seen, PinKind.LATEST, first_seen)
+    number = min([await deployments.of_source(source) for source in watch.sources])
+    return Pin(watch.fingerprint, number, PinKind.EARLIEST, first_seen)
+
+
+def refuse_past_payments(
+    project: Project, network: str, old: Mapping[str, Pin], new: Mapping[str, Pin], head: int
+) -> None:
+    paying = (watch for workflow in project.workflows.values() if workflow.pays for watch in workflow.trigger_watches)
+    for watch in paying:
+        if watch.network != network or (pin := new[watch.id]) == old.get(watch.id):
+            continue
+        if pin.kind is not PinKind.LATEST and pin.number <= head:
+            raise Mistake(
+                f"workflow '{watch.owner}' sends funds and starts at block {pin.number} of {network}, whose head is "
+                f"{head}, so it would pay for past events. Use `start_block: latest`, or pass --allow-past-payments"
+            )
+
+
+async def known_children(sources: Iterable[Source], stored: Mapping[str, Finds], deployments: Deployments) -> Children:
+    """A factory that is new here has no children before its start."""
+    known = {}
+    for factory in factories_of(sources):
+        if factory.id in stored:
+            known[factory.id] = stored[factory.id]
+        else:
+            start = factory.start if isinstance(factory.start, int) else await deployments.of(factory.addresses)
+            known[factory.id] = Finds(start - 1, {})
+    return Children(known)
