@@ -32,7 +32,9 @@ class NetworkStatus:
     matched_timestamp: int | None = None
     problem: str | None = None
     halted: bool = False
-    polled_at: datetime | None = None  # the indexer's last word
+    halted_at: datetime | None = None
+    leased: bool = False  # an indexer is at work
+    tried_at: datetime | None = None  # when one last began
     moved_at: datetime | None = None  # when it last published a new block
     matched_at: datetime | None = None  # when the matcher's checkpoint last moved
     stall_announced: bool = False
@@ -62,7 +64,7 @@ class NetworkStatus:
         return all(cursor.finished for cursor in self.cursors if cursor.watch.purpose is not Purpose.WAIT)
 
     def halted_since(self, moment: datetime) -> bool:
-        return self.halted and self.polled_at is not None and self.polled_at >= moment
+        return self.halted_at is not None and self.halted_at >= moment
 
     def goal_of(self, cursor: Cursor) -> int | None:
         """The last block that exists and that the watch wants."""

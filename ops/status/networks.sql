@@ -2,7 +2,10 @@
 -- One row for each network asked for, also before its first run.
 SELECT
     asked.name, now() AS now, head, networks.block_number AS published, problem, coalesce(halted, false) AS halted,
-    polled_at, networks.moved_at, clocks.block_number AS matched, clocks.block_timestamp AS matched_timestamp,
+    -- An epoch is the millisecond at which an indexer took the lease, which it gives back once it has reported.
+    CASE WHEN halted AND lease_until IS NULL THEN to_timestamp(epoch / 1000.0) END AS halted_at,
+    to_timestamp(epoch / 1000.0) AS tried_at, coalesce(lease_until > now(), false) AS leased,
+    networks.moved_at, clocks.block_number AS matched, clocks.block_timestamp AS matched_timestamp,
     (clocks.value ->> 'safe')::bigint AS safe, (clocks.value ->> 'finalized')::bigint AS finalized,
     coalesce(stalled, false) AS stall_announced, tag_block, tag_head, tag_moved_at,
     (SELECT max(moved_at) FROM rflow.checkpoints WHERE topic = asked.topic) AS matched_at,

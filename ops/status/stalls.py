@@ -7,7 +7,7 @@ from rflow.ops.status.networks import NetworkStatus
 from rflow.schemas.project import Network
 
 DEFAULT_STALL_SECONDS = 120.0
-INDEXER_SILENCE_SECONDS = 30
+LONGEST_ATTEMPT_SECONDS = 120
 LEAST_TAG_LAG_BLOCKS = 64
 LIVE_LAG_BLOCKS = 20
 
@@ -28,9 +28,9 @@ def state_of(status: NetworkStatus, network: Network, lag_blocks: int | None) ->
         return State.HALTED, status.problem
     if status.finished:
         return State.FINISHED, None
-    if status.polled_at is None and not status.problem:
+    if status.tried_at is None:
         return State.NOT_STARTED, None
-    if _indexer_is_silent(status, network):
+    if _has_no_indexer(status):
         return State.STOPPED, "no indexer is running" + (f"; its last problem: {status.problem}" * bool(status.problem))
     if reason := status.problem or (status.moved_at and stall_reason(status, network)):
         return State.STALLED, reason
@@ -43,7 +43,7 @@ def stall_reason(status: NetworkStatus, network: Network) -> str | None:
     if status.finished:
         return None
     if status.halted or _age(status, status.moved_at) > patience:
-        return status.problem or _why_no_blocks(status, network)
+        return status.problem or _why_no_blocks(status)
     if _behind(status.matched, status.published) and _age(status, status.matched_at) > patience:
         return f"blocks are published through {status.published}, but the matcher is not reading them"
     if _tag_is_overdue(status) and _age(status, status.tag_moved_at) > patience:
@@ -51,8 +51,8 @@ def stall_reason(status: NetworkStatus, network: Network) -> str | None:
     return None
 
 
-def _why_no_blocks(status: NetworkStatus, network: Network) -> str:
-    if _indexer_is_silent(status, network):
+def _why_no_blocks(status: NetworkStatus) -> str:
+    if _has_no_indexer(status):
         return "no indexer is running"
     if _behind(status.published, status.head):
         return f"the indexer is not advancing towards the head, {status.head}"
@@ -67,8 +67,9 @@ def _tag_is_overdue(status: NetworkStatus) -> bool:
     return status.tagged_block == status.tag_block and status.head - status.tag_head > usual_lag
 
 
-def _indexer_is_silent(status: NetworkStatus, network: Network) -> bool:
-    return _age(status, status.polled_at) > INDEXER_SILENCE_SECONDS + network.poll_seconds
+def _has_no_indexer(status: NetworkStatus) -> bool:
+    """One with a problem lets go of its lease between attempts."""
+    return not status.leased and not (status.problem and _age(status, status.tried_at) < LONGEST_ATTEMPT_SECONDS)
 
 
 def _behind(block: int | None, other: int | None) -> bool:
