@@ -107,7 +107,7 @@ class Chain:
         return None
 
     async def displacement(self, payment: Payment, head: Block) -> Inclusion | None:
-        """The very transaction, not one of ours, that holds the nonce. Nothing less proves that ours cannot be mined."""
+        """The stranger's transaction that holds the nonce. Nothing less proves that ours cannot be mined."""
         number = await self._block_that_used(payment, head.height)
         block = await self._if_known("eth_getBlockByNumber", hex(number), True, into=dict[str, Any] | None)
         ours = {attempt.tx_hash for attempt in payment.attempts}

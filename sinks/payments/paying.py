@@ -68,7 +68,8 @@ class Payments:
         key = await self._keys.of(signer)
         queue = self._queues[tracker.chain.network.chain_id, key.address]
         try:
-            await asyncio.wait_for(queue.acquire(), LONGEST_QUEUE_SECONDS)
+            async with asyncio.timeout(LONGEST_QUEUE_SECONDS):
+                await queue.acquire()
         except TimeoutError:
             return None
         try:  # one at a time, so that each simulation sees the transactions before it

@@ -17,6 +17,7 @@ from rflow.clients.rpc import Rpc
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Budget, Keystore, Network, Signer
 from rflow.sinks.payments import Order, Payments, Pending
+from tests.harness import Contract
 
 GWEI, ETHER = 10**9, 10**18
 RECEIVER = "0x" + "42" * 20
@@ -40,7 +41,9 @@ class FaultyRpc(Rpc):
 class World:
     def __init__(self, chain, database, rpc, signer):
         self.chain, self.database, self.rpc, self.signer = chain, database, rpc, signer
-        self.vault, self.sender = chain.deploy("Vault"), chain.accounts[1]
+        self.sender, self.vault = chain.accounts[1], Contract("Vault", "0x" + "77" * 20)
+        if "baseFeePerGas" in chain.rpc("eth_getBlockByNumber", "latest", False):  # older forks cannot run it
+            self.vault = chain.deploy("Vault")
         self.payments = self.worker()
 
     def worker(self):

@@ -91,6 +91,9 @@ class Rpc:
     async def batch(self, method: str, params_list: Sequence[Sequence[object]], into: object = Any) -> list[Any]:
         """The results in order. What a batch leaves unanswered is asked for singly, and raises as `call` does."""
         await self._survey()
+        with suppress(Outage, RpcError):  # the single calls will meet it again
+            if self._endpoints[0].rests_until <= time.monotonic():
+                await self._verify(self._endpoints[0])
         results: list[Any] = []
         while len(results) < len(params_list):
             endpoint = self._endpoints[0]
