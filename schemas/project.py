@@ -1,6 +1,6 @@
 """A project file once it has been checked: names resolved, expressions compiled, defaults filled in."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -131,6 +131,8 @@ class Project:
     redactor: Redactor
     warnings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
+    # From a name and a stored definition; see `restore_workflow`.
+    compile_workflow: Callable[[str, str], Workflow] | None = field(default=None, repr=False, compare=False)
 
     @property
     def state_folder(self) -> Path:

@@ -18,11 +18,12 @@ SELECT (SELECT jsonb_agg(found) FROM found),
 
 -- name: add_claims
 -- A key that exists makes the whole batch fail, and its next try will find it.
-INSERT INTO rflow.claims (key, run_key, workflow, slot, correlated, network, block_number, digest, standing, loss)
-SELECT key, run_key, workflow, slot, %(correlated)s, network, block_number, digest, standing, loss
+INSERT INTO rflow.claims
+    (key, run_key, throttled, workflow, slot, correlated, network, block_number, digest, standing, loss)
+SELECT key, run_key, throttled, workflow, slot, %(correlated)s, network, block_number, digest, standing, loss
 FROM jsonb_to_recordset(%(claims)s) AS new (
-    key text, run_key text, workflow text, slot text, network text, block_number bigint, digest text, standing text,
-    loss jsonb
+    key text, run_key text, throttled boolean, workflow text, slot text, network text, block_number bigint,
+    digest text, standing text, loss jsonb
 )
 
 -- name: alter_claims

@@ -35,6 +35,7 @@ class Claim(Struct):
     network: str
     block_number: int
     digest: str  # of the event's arguments
+    throttled: bool = False
     standing: Standing = Standing.CANONICAL
     loss: Loss | None = None
 

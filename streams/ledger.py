@@ -57,14 +57,14 @@ class Ledger:
         if self.is_new(watch, due):
             context = {} if watch.slot is None else _listed(workflow, {watch.slot: event})
             run = NewRun(run_key, workflow, event | {"phase": due.phase.value}, context, error=due.error)
-            self._claim(key, run_key if self._start_unless_throttled(run) else None, workflow, watch.slot, event)
+            self._claim(key, run_key, workflow, watch.slot, event, not self._start_unless_throttled(run))
         elif watch.slot is not None and (twin := self.changes.runs.get(run_key)):
             twin.context["events"][watch.slot] = event
 
     def complete(self, workflow: Workflow, events: Mapping[str, Event], last: Event) -> None:
         key = keys.composite_key(workflow.name, (event["id"] for event in events.values()))
         run = NewRun(key, workflow, _confirmed(last), _listed(workflow, events))
-        self._consume(workflow, events, key if self._start_unless_throttled(run) else None)
+        self._consume(workflow, events, key, throttled=not self._start_unless_throttled(run))
 
     def time_out(self, workflow: Workflow, events: Mapping[str, Event], starter: Event) -> None:
         key, handled = keys.timeout_key(workflow.name, starter["id"]), Handler.ON_TIMEOUT in workflow.handlers
@@ -151,13 +151,17 @@ class Ledger:
         self.changes.runs[run.key] = run
         return True
 
-    def _consume(self, workflow: Workflow, events: Mapping[str, Event], run_key: str | None) -> None:
+    def _consume(
+        self, workflow: Workflow, events: Mapping[str, Event], run_key: str | None, *, throttled: bool = False
+    ) -> None:
         for slot, event in events.items():
-            self._claim(keys.consumed_key(workflow.name, event["id"]), run_key, workflow, slot, event)
+            self._claim(keys.consumed_key(workflow.name, event["id"]), run_key, workflow, slot, event, throttled)
 
-    def _claim(self, key: str, run_key: str | None, workflow: Workflow, slot: str | None, event: Event) -> None:
-        place = (event["network"], event["block_number"])
-        claim = Claim(key, run_key, workflow.name, slot, *place, keys.digest(event["args"]))
+    def _claim(
+        self, key: str, run_key: str | None, workflow: Workflow, slot: str | None, event: Event, throttled: bool
+    ) -> None:
+        what = (slot, event["network"], event["block_number"], keys.digest(event["args"]))
+        claim = Claim(key, None if throttled else run_key, workflow.name, *what, throttled)
         self._claims[key] = self.changes.added[key] = claim
 
 

@@ -23,6 +23,10 @@ COMMANDS = (
     "runs",
     "tables",
     "query",
+    "replay",
+    "rewind",
+    "why",
+    "tail",
     "stack",
 )
 

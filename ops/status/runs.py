@@ -22,12 +22,12 @@ async def read_runs(
 ) -> list[Run]:
     """Newest first."""
     params = {"key": None, "workflow": workflow, "status": status, "limit": limit}
-    return [_shown(row) for row in await fetch_dicts(conn, SQL["runs"], params)]
+    return [shown(row) for row in await fetch_dicts(conn, SQL["runs"], params)]
 
 
 async def read_run(conn: Connection, key: str) -> Run | None:
     rows = await fetch_dicts(conn, SQL["runs"], {"key": key, "workflow": None, "status": None, "limit": 1})
-    return _shown(rows[0]) if rows else None
+    return shown(rows[0]) if rows else None
 
 
 async def count_runs(conn: Connection) -> Counts:
@@ -38,7 +38,7 @@ async def count_runs(conn: Connection) -> Counts:
     return counts
 
 
-def _shown(row: dict[str, Any]) -> Run:
+def shown(row: dict[str, Any]) -> Run:
     return {name: _exact(value) for name, value in row.items()}
 
 

@@ -73,6 +73,7 @@ CREATE TABLE rflow.trigger_throttle (
 CREATE TABLE rflow.claims (
     key text COLLATE "C" PRIMARY KEY,
     run_key text COLLATE "C", -- null: throttled, or timed out with no `on_timeout`
+    throttled boolean NOT NULL DEFAULT false,
     workflow text NOT NULL,
     slot text,
     correlated boolean NOT NULL,

@@ -1,0 +1,115 @@
+"""Runs one workflow over past blocks in a pipeline of its own. It reads the topics first, and the node for the rest."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+import msgspec
+
+from rflow.clients.postgres import fetch_all, fetch_value
+from rflow.clients.rpc import Rpc
+from rflow.indexer.replay import read_range
+from rflow.ops.history.topics import LogTopic, open_topic
+from rflow.ops.services import Services
+from rflow.schemas.errors import Mistake
+from rflow.schemas.project import Project
+from rflow.schemas.records import Lane, Log, Progress, Reorg, Undecoded
+from rflow.schemas.watches import Purpose, Watch
+from rflow.schemas.workflows import AllTrigger, AnyTrigger, EventTrigger, Workflow
+from rflow.sinks.log_sink import SQL as SINK_SQL
+from rflow.streams.pipeline import Memory, Pipeline
+from rflow.streams.segments import Framer, Segment
+
+log = logging.getLogger("rflow")
+
+Ranges = Mapping[str, tuple[int, int]]  # first and last block, by network
+
+
+def confined(project: Project, workflow: Workflow, ranges: Ranges) -> Project:
+    """The project with this workflow alone, watching just these blocks."""
+
+    def confine(watches: tuple[Watch, ...]) -> tuple[Watch, ...]:
+        return tuple(replace(watch, start=ranges[watch.network][0], end=ranges[watch.network][1]) for watch in watches)
+
+    trigger = workflow.trigger
+    match trigger:
+        case EventTrigger():
+            trigger = replace(trigger, watches=confine(trigger.watches))
+        case AnyTrigger() | AllTrigger():
+            events = tuple(replace(listed, watches=confine(listed.watches)) for listed in trigger.events)
+            trigger = replace(trigger, events=events)
+        case _:
+            raise Mistake(f"{workflow.name} polls or keeps a schedule, so it has no blocks to replay")
+    return replace(project, workflows={workflow.name: replace(workflow, trigger=trigger)}, indexes=())
+
+
+async def replay(services: Services, workflow: Workflow, ranges: Ranges) -> Memory:
+    project = confined(services.project, workflow, ranges)
+    pipeline = Pipeline(project)
+    for network, (first, last) in ranges.items():
+        await _Network(services, project, pipeline, network, first, last).feed()
+    return pipeline.memory
+
+
+class _Network:
+    def __init__(self, services: Services, project: Project, pipeline: Pipeline, name: str, first: int, last: int):
+        self._services, self._project, self._pipeline = services, project, pipeline
+        self._name, self._first, self._last = name, first, last
+        self._matcher, self._window = pipeline.matchers[name], project.networks[name].reorg_window
+        self._watches = [watch for watch in project.watches_on(name) if watch.purpose is not Purpose.WAIT]
+
+    async def feed(self) -> None:
+        scope, kafka = {"network": self._name}, self._services.kafka
+        async with self._services.database.connection() as conn:
+            reorgs = [msgspec.convert(row[0], Reorg) for row in await fetch_all(conn, SINK_SQL["reorgs"], scope)]
+            first_epoch = await fetch_value(conn, SINK_SQL["first_epoch"], scope)
+        self._pipeline.start(self._name, {watch.id: self._first for watch in self._watches}, reorgs)
+        if first_epoch is not None:
+            async with open_topic(kafka, kafka.topics.logs(self._name)) as topic:
+                found = await topic.segment_at(await topic.bisect(self._first - self._window))
+                await self._read(topic, max(topic.first, found[0]) if found else topic.end, first_epoch)
+            async with open_topic(kafka, kafka.topics.catchup(self._name)) as topic:
+                await self._read(topic, topic.first if self._lanes else topic.end, first_epoch)
+        if self._lanes or self._matcher.clock.block_number < self._last:
+            async with Rpc(self._project.networks[self._name]) as rpc:
+                await self._fetch_the_rest(rpc)
+
+    @property
+    def _lanes(self) -> list[Lane]:
+        return msgspec.convert(list(self._pipeline.memory.matchers[self._name].lanes.values()), list[Lane])
+
+    @property
+    def _beyond_doubt(self) -> bool:
+        """Whether nothing later on the topic can bear on the range."""
+        clock = self._matcher.clock
+        deep = all(clock.last_block_at(watch.confirmations) >= self._last for watch in self._watches)
+        return deep and clock.block_number >= self._last + self._window and not self._lanes
+
+    async def _read(self, topic: LogTopic, offset: int, first_epoch: int) -> None:
+        framer = Framer()
+        framer.ignore_before(first_epoch)
+        async for batch in topic.read(offset):
+            for item in framer.feed(record for _, record in batch):
+                self._pipeline.feed(item)
+            if self._beyond_doubt:
+                return
+
+    async def _fetch_the_rest(self, rpc: Rpc) -> None:
+        while lanes := self._lanes:
+            await self._fetch(rpc, lanes[0].from_block, lanes[0].to_block, lane="replay")
+        if (reached := self._matcher.clock.block_number) < self._last:
+            await self._fetch(rpc, max(reached + 1, self._first), self._last, lane=None)
+        if not all(self._matcher.cursors[watch.id].finished for watch in self._watches):
+            head = int(await rpc.call("eth_blockNumber"), 16)
+            await self._fetch(rpc, self._matcher.clock.block_number + 1, head, lane=None, logs=False)
+
+    async def _fetch(self, rpc: Rpc, first: int, last: int, *, lane: str | None, logs: bool = True) -> None:
+        sources = list({source.id: source for watch in self._watches for source in watch.sources if logs}.values())
+        if logs:
+            log.info("%s: the topic lacks blocks %d to %d; reading them from the node", self._name, first, last)
+        async for records, progress in read_range(self._project, self._name, rpc, sources, first, last):
+            self._pipeline.feed(self._segment(records, progress, lane))
+
+    def _segment(self, records: list[Log | Undecoded], progress: Progress, lane: str | None) -> Segment:
+        placed = msgspec.structs.replace(progress, branch=self._matcher.clock.branch, lane=lane)
+        return Segment(placed, [record for record in records if isinstance(record, Log)])

@@ -1,0 +1,119 @@
+"""The sink agent on real Kafka and Postgres, fed by hand."""
+
+import asyncio
+import secrets
+from contextlib import asynccontextmanager
+
+import msgspec
+import pytest
+
+from rflow.clients.kafka import Kafka
+from rflow.clients.postgres import Database, fetch_all
+from rflow.schemas.project import KafkaSettings
+from rflow.sinks.log_sink import run_log_sink
+from rflow.sinks.outbox import Outbox
+from rflow.streams.segments import Segment
+from tests.harness.services import delete_topics
+from tests.harness.streams import project_of, reorg, segment, transfer
+
+ROWS = "SELECT block_number FROM rflow_indexer_rflow_idx_token.transfer ORDER BY 1"
+RUNS = "SELECT handler, status, paused, (trigger -> 'block_number')::int FROM rflow.runs ORDER BY sequence"
+
+
+class Bench:
+    def __init__(self, database, kafka):
+        self.database, self.kafka = database, kafka
+        self.project = project_of(watch="start_block: 1")
+
+    async def sql(self, query, params=None):
+        async with self.database.connection() as conn:
+            cursor = await conn.execute(query, params)
+            return await cursor.fetchall() if cursor.description else None
+
+    async def publish(self, *items):
+        records = [
+            part for item in items for part in ([*item.logs, item.progress] if isinstance(item, Segment) else [item])
+        ]
+        values = [record if isinstance(record, bytes) else msgspec.json.encode(record) for record in records]
+        async with self.kafka.publisher() as publisher:
+            await publisher.publish(self.kafka.topics.logs("main"), [(None, value, []) for value in values])
+
+    async def until(self, query, expected):
+        found = None
+        for _ in range(600):
+            async with self.database.connection() as conn:
+                if (
+                    await fetch_all(conn, "SELECT FROM rflow.clocks")
+                    and (found := await fetch_all(conn, query)) == expected
+                ):
+                    return
+            await asyncio.sleep(0.05)
+        assert found == expected
+
+    @asynccontextmanager
+    async def sink(self):
+        outbox = Outbox(self.database, self.kafka)
+        works = (run_log_sink(self.project, "main", self.database, self.kafka, outbox), outbox.run())
+        tasks = [asyncio.create_task(work) for work in works]
+        yield
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+@pytest.fixture
+async def bench(servers, database_url):
+    name = f"t{secrets.token_hex(5)}"
+    kafka = Kafka(KafkaSettings(servers.bootstrap), name)
+    await kafka.create_topics(["main"])
+    async with Database(database_url) as database:
+        await database.migrate(name)
+        made = Bench(database, kafka)
+        [watch] = made.project.watches
+        await made.sql("INSERT INTO rflow.networks (network, chain_id, first_epoch, epoch) VALUES ('main', 1, 1, 1)")
+        await made.sql("INSERT INTO rflow.starts VALUES ('main', %s, %s, 1)", (watch.id, watch.fingerprint))
+        yield made
+    await asyncio.to_thread(delete_topics, servers.bootstrap, f"rflow.{name}.")
+
+
+async def test_half_a_segment_waits_across_a_restart_and_a_strangers_record_is_passed_over(bench):
+    second = segment(bench.project, 3, 3, transfer(2, 3), transfer(3, 3))
+    await bench.publish(segment(bench.project, 1, 2, transfer(1, 2)), b"not ours", second.logs[0])
+    async with bench.sink():
+        await bench.until(ROWS, [(2,)])
+    await bench.publish(second.logs[1], second.progress)
+    async with bench.sink():
+        await bench.until(ROWS, [(2,), (3,), (3,)])
+        await bench.until("SELECT count(*) FROM rflow.outbox", [(0,)])
+    assert len(await bench.sql(RUNS)) == 3
+
+
+async def test_a_reorg_pauses_runs_then_moves_one_and_orphans_the_other(bench):
+    async with bench.sink():
+        await bench.publish(segment(bench.project, 1, 5, transfer(1, 5), transfer(2, 5)), reorg(4, 5))
+        await bench.until(RUNS, [("steps", "pending", True, 5)] * 2)
+        await bench.publish(segment(bench.project, 5, 8, transfer(1, 6), branch=1))
+        await bench.until(
+            RUNS, [("steps", "pending", False, 6), ("steps", "orphaned", False, 5), ("on_reorg", "pending", False, 5)]
+        )
+    assert await bench.sql(ROWS) == [(6,)]
+
+
+async def test_a_worker_whose_epoch_was_taken_reloads_and_stores_nothing_twice(bench):
+    async with bench.sink():
+        await bench.publish(segment(bench.project, 1, 1, transfer(1, 1)))
+        await bench.until(ROWS, [(1,)])
+        await bench.sql("UPDATE rflow.checkpoints SET epoch = 50")
+        await bench.publish(segment(bench.project, 2, 2, transfer(2, 2)))
+        await bench.until(ROWS, [(1,), (2,)])
+    assert await bench.sql("SELECT DISTINCT epoch > 50 FROM rflow.checkpoints") == [(True,)]
+    assert len(await bench.sql(RUNS)) == 2
+
+
+async def test_a_reorg_record_that_never_came_is_fetched_from_postgres(bench):
+    await bench.publish(segment(bench.project, 1, 5, transfer(1, 5)))
+    async with bench.sink():
+        await bench.until(ROWS, [(5,)])
+        await bench.sql("INSERT INTO rflow.reorgs VALUES ('main', 1, %s)", (msgspec.json.encode(reorg(4, 5)).decode(),))
+        await bench.publish(segment(bench.project, 5, 9, transfer(2, 7), branch=1))
+        await bench.until(ROWS, [(7,)])
