@@ -8,8 +8,8 @@ import time
 
 from rflow.schemas.redaction import Redactor, printable
 
-# These log every retry of an outage that rflow reports in one line.
-CHATTY_LIBRARIES = ("faust", "mode", "aiokafka", "kafka", "psycopg", "apprise", "aiohttp", "asyncio")
+# These log every retry of an outage that rflow reports in one line. A subclass of Faust logs under its own module.
+CHATTY_LIBRARIES = ("faust", "mode", "rflow.streams.faust_app", "aiokafka", "psycopg", "apprise", "aiohttp", "asyncio")
 CLEAR_LINE = "\r\x1b[2K"
 
 _redactor = Redactor()

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from rflow.ops import logs
-from rflow.ops.cli.options import DEFAULT_CONFIG, Config, group
+from rflow.ops.cli.options import group
 from rflow.schemas.errors import Failure, Mistake
 
 COMMANDS = (
@@ -34,7 +34,7 @@ COMMANDS = (
 def main() -> None:
     logs.configure()
     try:
-        _app()(prog_name="rflow")
+        _app()(_command_first(sys.argv[1:]), prog_name="rflow")
     except (Mistake, Failure) as error:
         for line in logs.harmless(str(error)).split("\n"):
             print(f"error: {line}", file=sys.stderr)
@@ -46,6 +46,11 @@ def main() -> None:
         sys.exit(1)
     finally:
         _flush()
+
+
+def _command_first(words: list[str]) -> list[str]:
+    """Accepts `-c PATH` before the command. As an option there, typer would import pydantic for every `--help`."""
+    return [*words[2:3], *words[:2], *words[3:]] if words[:1] in (["-c"], ["--config"]) else words
 
 
 def _flush() -> None:
@@ -76,7 +81,6 @@ def _show_version(asked: bool) -> None:
 
 
 def _root(
-    config: Config = DEFAULT_CONFIG,
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
     ] = False,
