@@ -27,6 +27,13 @@ RECORDS_IN_A_BATCH = 5000
 BATCHES_QUEUED = 2
 
 
+class _NoMonitor(faust.Sensor):  # type: ignore[misc]
+    """The stock monitor samples itself every second."""
+
+    def track_tp_end_offset(self, tp: TP, offset: int) -> None:
+        pass
+
+
 class BatchApp(faust.App):  # type: ignore[misc]
     """Reads partition 0 of some topics. Faust's assignor gives them all to the same member of the group."""
 
@@ -51,7 +58,7 @@ class BatchApp(faust.App):  # type: ignore[misc]
             TableManager=_PromptTableManager,
         )
         self.positions = positions
-        self.monitor = faust.Sensor()  # the stock one samples itself every second
+        self.monitor = _NoMonitor()
         self.finalize()
         self.transport = _Transport(self.conf.broker_consumer, self)
 
