@@ -26,8 +26,8 @@ async def find_fork(node: Node, network: Network, history: History, head: Block,
     if shared or not ours:
         raise Unsettled(f"the node of network {network.name} is behind: it lacks block {history.tip.number}")
     raise Failure(
-        f"network {network.name} had a reorg below block {ours[-1].number + 1}, deeper than its `reorg_window` of "
-        f"{network.reorg_window} blocks. Choose a block B before the fork and run "
+        f"network {network.name} had a reorg deeper than its `reorg_window` of {network.reorg_window} blocks: "
+        f"block {ours[-1].number}, the oldest that is kept, was replaced too. Choose a block B before the fork and run "
         f"`rflow rewind --network {network.name} --to-block B --refetch`"
     )
 

@@ -1,12 +1,14 @@
 """Gets every log of a range, or says that it cannot. An answer that may have been cut off is never trusted."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import chain
 
 from rflow.indexer.chain import Block, NodeLog, Span
-from rflow.indexer.headers import read_block, together
+from rflow.indexer.headers import read_block
 from rflow.indexer.ports import Node, TooManyAddresses, TooWide, Unsettled
 from rflow.indexer.queries import MOST_ADDRESSES, Plan, Query
+from rflow.indexer.together import together
 from rflow.schemas.errors import Failure
 from rflow.schemas.project import Network
 
@@ -20,7 +22,7 @@ class Fetcher:
         self._node, self._network = node, network
         self.cap = network.max_logs  # as configured, or as the node has been caught at
         self._most_addresses = MOST_ADDRESSES
-        self._refusals: dict[int, int] = {}
+        self._refusals: Counter[int] = Counter()  # by block
 
     async def logs(self, plan: Plan, where: Span | Block) -> list[NodeLog]:
         """Raises `TooWide` only for a range of several blocks."""
@@ -54,7 +56,8 @@ class Fetcher:
             return self._compared(logs, [log for half in query.halves() for log in await self._by_parts(half, where)])
         if self._at_cap(logs):
             raise TooWide(f"it cuts its answers off at {self.cap} logs")
-        return self._compared(logs, await self._from_receipts(query, where) or logs)
+        # Receipts may lack a chain's system logs, so only a longer list shows that the answer was cut off.
+        return self._compared(logs, max(logs, await self._from_receipts(query, where) or [], key=len))
 
     async def _ask(
         self, query: Query, where: Span | Block, again: Callable[[Query, Span | Block], Awaitable[list[NodeLog]]]
@@ -72,11 +75,9 @@ class Fetcher:
         if (logs := await self._from_receipts(query, where)) is not None:
             return logs
         number = where.number if isinstance(where, Block) else where.first
-        self._refusals[number] = tries = self._refusals.get(number, 0) + 1
-        if len(self._refusals) > 1_000:
-            self._refusals.clear()
+        self._refusals[number] += 1
         problem = f"the node of network {self._network.name} does not give all logs of block {number} ({refusal})"
-        if tries < TRIES_BEFORE_HALTING:  # an error that we do not know may be a passing one
+        if self._refusals[number] < TRIES_BEFORE_HALTING:  # an error that we do not know may be a passing one
             raise Unsettled(problem)
         raise Failure(
             f"{problem}, nor its receipts. No block is ever skipped: set `rpc` to an endpoint with a higher limit "

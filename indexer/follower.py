@@ -11,14 +11,13 @@ from collections.abc import Callable, Sequence
 from rflow.clients import vitals
 from rflow.indexer.ahead import ReadAhead
 from rflow.indexer.branches import find_fork
-from rflow.indexer.chain import Block, Span
+from rflow.indexer.chain import Block
 from rflow.indexer.headers import read_head
 from rflow.indexer.lanes import Lanes
 from rflow.indexer.ports import Output, Store, Unsettled
 from rflow.indexer.publishing import Publishing
-from rflow.indexer.ranges import Interest, stretch
+from rflow.indexer.ranges import Itinerary
 from rflow.indexer.reading import Reader
-from rflow.schemas.watches import Source
 
 logger = logging.getLogger("rflow")
 
@@ -31,13 +30,13 @@ class Follower:
         store: Store,
         output: Output,
         publishing: Publishing,
-        interests: Sequence[Interest],
+        itinerary: Itinerary,
         lanes: Lanes,
         genesis_hash: str | None,
         clock: Callable[[], float],
     ) -> None:
         self._store, self._output, self._publishing, self._lanes = store, output, publishing, lanes
-        self._interests, self._genesis_hash, self._clock = interests, genesis_hash, clock
+        self._itinerary, self._genesis_hash, self._clock = itinerary, genesis_hash, clock
         self._network, self._node = publishing.closer.network, publishing.closer.node
         self._finality, self.ledger = publishing.closer.finality, publishing.ledger
         self._reader = ReadAhead(Reader(self._node, self._network, self.ledger.children))
@@ -78,7 +77,7 @@ class Follower:
 
     async def _advance(self, head: Block) -> None:
         ledger, branch = self.ledger, self.ledger.branch
-        reading = await self._reader.read(*self._next(ledger.cursor.number, head), head, branch)
+        reading = await self._reader.read(*self._itinerary.after(ledger.cursor.number, head.number), head, branch)
         chunk = reading.chunk
         depths = await self._publishing.depths(reading)
         if not await ledger.admit(reading, branch, head):
@@ -87,12 +86,9 @@ class Follower:
         elif reading.wanted:
             self._finality.believe(ledger.history, chunk.span.last, deep=not chunk.linked)
             if chunk.span.last < head.number:
-                self._reader.begin(*self._next(chunk.span.last, head), head, branch)
+                self._reader.begin(*self._itinerary.after(chunk.span.last, head.number), head, branch)
             await self._publishing.segments(self._output, reading, branch, depths, None)
             ledger.cursor, self._published_at = chunk.end, self._clock()
-
-    def _next(self, cursor: int, head: Block) -> tuple[Span, Sequence[Source]]:
-        return stretch(self._interests, Span(cursor + 1, head.number))
 
     async def _took_back(self, head: Block) -> bool:
         """Returns False if the node has our tip, and raises if it only lags."""

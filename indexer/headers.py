@@ -1,13 +1,9 @@
 """Blocks by number, from a node that may lag and on a chain that may skip heights."""
 
-import asyncio
-from collections.abc import Awaitable, Iterable
-from typing import TypeVar
+from collections.abc import Iterable
 
 from rflow.indexer.chain import BEFORE_GENESIS, Block
 from rflow.indexer.ports import Node, Unsettled
-
-T = TypeVar("T")
 
 LONGEST_GAP = 64
 GAP_STEP = 4
@@ -47,13 +43,3 @@ async def _nearest(node: Node, numbers: range) -> Block | None:
         if found := next(filter(None, await node.blocks(numbers[at : at + GAP_STEP])), None):
             return found
     return None
-
-
-async def together(work: Iterable[Awaitable[T]]) -> list[T]:
-    """Like `gather`, but nothing is left running when one fails."""
-    tasks = [asyncio.ensure_future(one) for one in work]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

@@ -12,6 +12,7 @@ from rflow.indexer.ports import Output, Store, Unsettled
 from rflow.indexer.publishing import Publishing
 from rflow.indexer.ranges import Interest, stretch
 from rflow.indexer.reading import Reader
+from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.records import Lane
 from rflow.schemas.watches import Source
 
@@ -22,6 +23,7 @@ class Serving:
     reader: ReadAhead
     next_block: int
     branch: int
+    failure: Failure | None = None  # it is tried again once the other lanes have nothing to do
 
 
 class Lanes:
@@ -39,19 +41,39 @@ class Lanes:
         self._serving: dict[str, Serving] = {}
 
     async def step(self) -> bool:
-        """Serves one range of each lane, and says whether there was any."""
+        """Serves one range of each lane, and says whether there was any. A lane that fails holds up no other."""
         self._reconcile(await self._store.lanes())
-        return any([await self._serve(key, serving) for key, serving in list(self._serving.items())])
+        busy = [await self._try(key, serving) for key, serving in list(self._serving.items()) if not serving.failure]
+        if any(busy):
+            return True
+        failures = [serving.failure for serving in self._serving.values() if serving.failure]
+        for serving in self._serving.values():
+            serving.failure = None
+        if failures:
+            raise failures[0]
+        return False
 
     def close(self) -> None:
         self._reconcile({})
 
     def _reconcile(self, rows: Mapping[str, Lane]) -> None:
-        for key in [key for key, serving in self._serving.items() if rows.get(key) != serving.lane]:
+        """The matcher moves a row's `from_block` as it reads, some way behind what has been served."""
+        for key in self._serving.keys() - rows.keys():
             self._serving.pop(key).reader.cancel()
         for key, lane in rows.items():
-            if key not in self._serving and self._sources.keys() >= set(lane.sources):
+            if key in self._serving:
+                self._serving[key].lane = lane
+            elif self._sources.keys() >= set(lane.sources):
                 self._serving[key] = Serving(lane, ReadAhead(self._reader()), lane.from_block, self._ledger.branch)
+
+    async def _try(self, key: str, serving: Serving) -> bool:
+        try:
+            return await self._serve(key, serving)
+        except Unavailable:
+            raise
+        except Failure as failure:
+            serving.failure = failure
+            return False
 
     async def _serve(self, key: str, serving: Serving) -> bool:
         ledger, branch = self._ledger, self._ledger.branch

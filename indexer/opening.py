@@ -17,7 +17,7 @@ from rflow.indexer.ledger import Ledger
 from rflow.indexer.ports import Change, Node, Output, Store, Stored, Unsettled
 from rflow.indexer.progress import Closer, marked_depths
 from rflow.indexer.publishing import Publishing
-from rflow.indexer.ranges import Interest
+from rflow.indexer.ranges import Interest, Itinerary
 from rflow.indexer.reading import Reader
 from rflow.indexer.starts import Deployments, known_children, pin_watches, refuse_past_payments
 from rflow.schemas.project import Network, Project
@@ -42,9 +42,10 @@ async def open_follower(
     pins = await pin_watches(watches, stored.pins, deployments)
     if not allow_past_payments:
         refuse_past_payments(project, name, stored.pins, pins, deployments.head)
-    if pins != stored.pins:
-        await store.pin(pins)
-    if stored.cursor is None:
+    if changed := {watch: pin for watch, pin in pins.items() if pin != stored.pins.get(watch)}:
+        await store.pin(changed)
+    resumed = stored.cursor is not None
+    if not resumed:
         first = min([head.number + 1, *(pin.number for pin in pins.values())])
         stored = await _first_start(network, node, store, stored, first - 1, head)
     await _publish_reorgs(store, stored, main)
@@ -54,8 +55,9 @@ async def open_follower(
     closer = Closer(network, node, finality, store.epoch, marked_depths(watches))
     publishing = Publishing(ledger, closer, Decoder(network, children, store.epoch))
     interests = [Interest(watch.sources, pins[watch.id].number, watch.end) for watch in watches]
+    itinerary = Itinerary(interests, children, network.reorg_window if resumed else None)
     lanes = Lanes(store, catchup, publishing, interests, lambda: Reader(node, network, children))
-    return Follower(store, main, publishing, interests, lanes, stored.genesis_hash, clock)
+    return Follower(store, main, publishing, itinerary, lanes, stored.genesis_hash, clock)
 
 
 async def history_below(network: Network, node: Node, cursor: int, head: Block) -> Change:

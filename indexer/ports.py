@@ -96,7 +96,7 @@ class Store(Protocol):
     async def load(self) -> Stored: ...
 
     async def pin(self, pins: Mapping[str, Pin]) -> None:
-        """Replaces all pins."""
+        """Adds or replaces these. The pins of other watches stay."""
 
     async def begin(self, change: Change, genesis_hash: str | None, reorg: Reorg | None = None) -> None:
         """Replaces the history. With a reorg it also does what `take_back` does, atomically."""

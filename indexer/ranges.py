@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rflow.indexer.chain import Span
+from rflow.indexer.children import Children, factories_of
 from rflow.schemas.watches import Source
 
 FIRST_WIDTH = 32
@@ -72,3 +73,20 @@ def stretch(interests: Iterable[Interest], span: Span) -> tuple[Span, Sequence[S
             last = last if interest.end is None else min(last, interest.end)
             sources.update((source.id, source) for source in interest.sources)
     return Span(span.first, last), [sources[key] for key in sorted(sources)]
+
+
+@dataclass(frozen=True)
+class Itinerary:
+    """What the main stream reads next."""
+
+    interests: Sequence[Interest]
+    children: Children
+    longest_search: int | None  # blocks in which children are sought while other sources wait; None: any number
+
+    def after(self, cursor: int, head: int) -> tuple[Span, Sequence[Source]]:
+        """A factory that is added to a running network is left out, and so to a lane, until its children are known."""
+        span, sources = stretch(self.interests, Span(cursor + 1, head))
+        if self.longest_search is None:
+            return span, sources
+        late = self.children.behind(factories_of(sources), cursor - self.longest_search)
+        return span, [source for source in sources if source.emitters not in late] or sources

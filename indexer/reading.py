@@ -13,10 +13,11 @@ from itertools import chain, pairwise
 from rflow.indexer.chain import Block, Chunk, NodeLog, Span
 from rflow.indexer.children import Children, Finds, factories_of
 from rflow.indexer.fetching import Fetcher
-from rflow.indexer.headers import read_blocks, together
+from rflow.indexer.headers import read_blocks
 from rflow.indexer.ports import Node, TooWide, Unsettled
 from rflow.indexer.queries import MOST_ADDRESSES, Plan, Want
 from rflow.indexer.ranges import Pace
+from rflow.indexer.together import together
 from rflow.schemas.project import Network
 from rflow.schemas.watches import Factory, Source
 
@@ -95,13 +96,17 @@ class Reader:
     ) -> tuple[dict[int, list[NodeLog]], dict[str, Finds]]:
         """Children that these very blocks created are asked for in a second round."""
         seeking = self._children.behind(factories, span.last)
+        listed = [factory for factory in seeking if len(self._children.of(factory)) <= MOST_ADDRESSES]
         wants: list[Want] = [(factory.event.topic0, factory.addresses) for factory in seeking]
         plan = Plan.covering(wants + [(source.event.topic0, self._emitters(source)) for source in sources])
         logs = await self._fetch(plan, places)
         grouped = _by_block(logs, span)
         finds = {factory.id: self._children.found_in(grouped, factory, span.last) for factory in seeking}
-        if sources and (newcomers := [child for found in finds.values() for child in found.created]):
-            grouped = _by_block(logs + await self._fetch(plan.for_newcomers(newcomers), places), span)
+        if sources and seeking:
+            # A lane and the main stream share the children, so the other one may have found some meanwhile.
+            known = [self._children.of(factory) for factory in listed]
+            newcomers = plan.for_newcomers(chain(*known, *(found.created for found in finds.values())))
+            grouped = _by_block(logs + late, span) if (late := await self._fetch(newcomers, places)) else grouped
         return grouped, finds
 
     def _emitters(self, source: Source) -> Collection[str] | None:
@@ -112,6 +117,8 @@ class Reader:
         return known if len(known) <= MOST_ADDRESSES else None
 
     async def _fetch(self, plan: Plan, places: Sequence[Span | Block]) -> list[NodeLog]:
+        if not (plan.open_topics or plan.addresses):
+            return []
         if len(places) == 1:
             return await self._fetcher.logs(plan, places[0])
         return list(chain.from_iterable(await together(self._fetcher.logs(plan, place) for place in places)))

@@ -46,7 +46,10 @@ async def _orphans(network: Network, node: Node, stored: Stored, head: Block) ->
     """Readers skip orphaned blocks for good, so one that is only fetched again must not be named."""
     ours = sorted(stored.history, key=lambda block: block.number)
     theirs = await read_blocks(node, network.name, (block.number for block in ours if block.number <= head.number))
-    return [block for block in ours if block.number not in theirs or theirs[block.number].hash != block.hash]
+    replaced = [block for block in ours if block.number in theirs and theirs[block.number].hash != block.hash]
+    if not replaced and await read_genesis_hash(node) == stored.genesis_hash:
+        return []  # the node may only lag
+    return replaced + [block for block in ours if block.number not in theirs]
 
 
 def _lowered(pins: Mapping[str, Pin], block: int, head: int) -> dict[str, Pin]:

@@ -24,6 +24,7 @@ from rflow.indexer.opening import open_follower
 from rflow.indexer.output import TopicOutput
 from rflow.indexer.ports import Node, Unsettled
 from rflow.indexer.store import PostgresStore
+from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Mistake, Unavailable
 from rflow.schemas.project import Network, Project
 
@@ -59,7 +60,7 @@ class _Indexer:
         async with leased(self.database, self.network, standing_by=lambda: vitals.well(self.component)) as lease:
             try:
                 lease.check_chain()
-                await _until_one_fails(lease.keep(), self._publish(lease))
+                await together([lease.keep(), self._publish(lease)])
             except Exception as error:
                 if isinstance(error, Unsettled):
                     self.node.rotate()
@@ -87,7 +88,7 @@ class _Indexer:
             )
             with closing(follower):
                 heads = [wake_on_heads(self.network.ws, woken)] if self.network.ws else []
-                await _until_one_fails(self._follow(follower, lease, woken), self._catch_up(follower), *heads)
+                await together([self._follow(follower, lease, woken), self._catch_up(follower), *heads])
 
     async def _follow(self, follower: Follower, lease: Lease, woken: asyncio.Event) -> None:
         while True:
@@ -140,13 +141,3 @@ class _Indexer:
                     await complain(error)
             await asyncio.sleep(pause)
             pause = min(pause * 2, LONGEST_RETRY_SECONDS)
-
-
-async def _until_one_fails(*work: Awaitable[None]) -> None:
-    tasks = [asyncio.ensure_future(one) for one in work]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)

@@ -42,7 +42,6 @@ class PostgresStore:
     async def pin(self, pins: Mapping[str, Pin]) -> None:
         rows = [self._fence | asdict(pin) | {"watch": watch, "kind": pin.kind.value} for watch, pin in pins.items()]
         async with self._fenced() as conn:
-            await conn.execute(SQL["unpin"], self._fence)
             await conn.cursor().executemany(SQL["pin"], rows)
 
     async def begin(self, change: Change, genesis_hash: str | None, reorg: Reorg | None = None) -> None:

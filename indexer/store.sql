@@ -33,14 +33,13 @@ SELECT factory, address, block_number FROM rflow.children WHERE network = %(netw
 -- What the matcher asks for.
 SELECT key, value::text FROM rflow.lanes WHERE owner = %(network)s ORDER BY key
 
--- name: unpin
--- Forgets every watch's start.
-DELETE FROM rflow.starts WHERE network = %(network)s
-
 -- name: pin
 -- Stores one watch's start.
 INSERT INTO rflow.starts (network, watch, fingerprint, block_number, kind, first_seen)
 VALUES (%(network)s, %(watch)s, %(fingerprint)s, %(number)s, %(kind)s, %(first_seen)s)
+ON CONFLICT (network, watch) DO UPDATE
+SET (fingerprint, block_number, kind, first_seen) =
+    (excluded.fingerprint, excluded.block_number, excluded.kind, excluded.first_seen)
 
 -- name: forget_history
 -- Makes room for the history of a new beginning.
