@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from aiohttp import BasicAuth, web
 from aiohttp.typedefs import Handler
 
+from rflow.ops import dashboard
 from rflow.ops.monitoring.address import Address, is_loopback
 from rflow.ops.monitoring.metrics import exposition
 from rflow.ops.monitoring.monitor import Monitor
@@ -27,6 +28,7 @@ def build_app(monitor: Monitor, address: Address) -> web.Application:
     app = web.Application(middlewares=[_guard])
     app[MONITOR], app[ADDRESS] = monitor, address
     app.add_routes([web.get("/healthz", _healthz), web.get("/readyz", _readyz), web.get("/metrics", _metrics)])
+    dashboard.mount(app, monitor)
     return app
 
 

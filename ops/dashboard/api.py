@@ -1,0 +1,92 @@
+"""One method for each thing that the page asks for."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from rflow.clients.postgres import Connection, fetch_dicts, named_sql
+from rflow.ops.dashboard.search import Search, find_runs
+from rflow.ops.dashboard.summaries import network_summary, workflow_summaries
+from rflow.ops.dashboard.throughput import SAMPLE_SECONDS, SAMPLES, Throughput
+from rflow.ops.monitoring.monitor import Monitor
+from rflow.ops.status.networks import read_networks
+from rflow.ops.status.runs import read_run
+from rflow.schemas.errors import Mistake, Unavailable
+from rflow.schemas.exact_json import numbers_as_text
+
+SQL = named_sql(__file__)
+
+READERS = 2  # the rest of the pool stays free for the supervisor, however many pages are open
+LISTED_ROWS = 100
+WHY_SECONDS = 30
+
+Query = Mapping[str, str]
+Json = dict[str, Any]
+
+
+class Api:
+    def __init__(self, monitor: Monitor) -> None:
+        self.project = monitor.services.project
+        self.throughput = Throughput(self.project.watched_networks, monitor.reports)
+        self._monitor = monitor
+        self._readers = asyncio.Semaphore(READERS)
+        self._explaining = asyncio.Lock()
+
+    async def status(self, _: Query) -> Json:
+        async with self._reading() as conn:
+            networks = await read_networks(conn, self.project, self.project.watched_networks)
+            [totals] = await fetch_dicts(conn, SQL["totals"], self._clocks())
+        return totals | {
+            "project": self.project.name,
+            "problems": self._monitor.problems,
+            "plot": {"samples": SAMPLES, "sample_seconds": SAMPLE_SECONDS},
+            "networks": [network_summary(self.project, each, self.throughput.of(each.name)) for each in networks],
+        }
+
+    async def workflows(self, _: Query) -> list[Json]:
+        return workflow_summaries(self.project, await self._monitor.run_counts())
+
+    async def runs(self, query: Query) -> Json:
+        search = Search.of(query)
+        async with self._reading() as conn:
+            return await find_runs(conn, self.project, search)
+
+    async def run(self, query: Query) -> Json:
+        key = query.get("key", "")
+        async with self._reading() as conn:
+            if (run := await read_run(conn, key)) is None:
+                raise Mistake(f"there is no run with the key '{key}'")
+            [outlook] = await fetch_dicts(conn, SQL["outlook"], {"key": key})
+        return run | outlook
+
+    async def correlations(self, _: Query) -> list[Json]:
+        return await self._listed("correlations")
+
+    async def throttles(self, _: Query) -> list[Json]:
+        return await self._listed("throttles")
+
+    async def why(self, query: Query) -> list[Json]:
+        from rflow.ops.explain import explain  # it brings in the indexer and the matcher
+
+        try:
+            async with asyncio.timeout(WHY_SECONDS), self._explaining:
+                return list(map(numbers_as_text, await explain(self._monitor.services, query.get("tx", ""))))
+        except TimeoutError:
+            raise Unavailable(f"there was no answer within {WHY_SECONDS} s; `rflow why` waits longer") from None
+
+    async def _listed(self, name: str) -> list[Json]:
+        async with self._reading() as conn:
+            rows = await fetch_dicts(conn, SQL[name], self._clocks() | {"limit": LISTED_ROWS})
+        return list(map(numbers_as_text, rows))
+
+    def _clocks(self) -> Json:
+        """Each workflow, paired with each network whose block time it goes by."""
+        watches = [watch for workflow in self.project.workflows.values() for watch in workflow.trigger_watches]
+        return {"workflows": [watch.owner for watch in watches], "networks": [watch.network for watch in watches]}
+
+    @asynccontextmanager
+    async def _reading(self) -> AsyncIterator[Connection]:
+        async with self._readers, self._monitor.services.database.transaction() as conn:
+            await conn.execute(SQL["begin_reading"])
+            yield conn

@@ -1,0 +1,64 @@
+import { h, svg } from "./dom.js";
+import { STATUSES, badge, empty, error, link, muted, number, rounded, section, table, toneOf } from "./parts.js";
+import { runTable } from "./runs.js";
+
+const RECENT_RUNS = 6;
+const BAR = 10;
+const HEIGHT = 100;
+
+export const overview = {
+  title: "Overview",
+  sources: ["workflows", "runs"],
+  view: ({ status, workflows, runs }) => [
+    h("h1", { class: "unseen" }, "Overview"),
+    status.networks.length > 0 && section("Networks", null,
+      h("div", { class: "networks" }, status.networks.map((network) => networkCard(network, status.plot)))),
+    section("Workflows", null, workflows ? workflowTable(workflows) : empty("Counting runs…")),
+    runs && section("Latest runs", link("runs", {}, "All runs"),
+      runs.runs.length ? runTable(runs.runs.slice(0, RECENT_RUNS), status.now) : empty("Nothing has fired yet.")),
+  ],
+};
+
+const rate = (value) => number(value >= 10 ? Math.round(value) : value.toFixed(1));
+const figure = (label, value) => h("div", {}, h("span", {}, label), h("strong", {}, value));
+
+function networkCard(network, { samples, sample_seconds }) {
+  const rates = network.logs_per_second;
+  const lastMinute = rates.slice(-60 / sample_seconds);
+  const mean = lastMinute.reduce((sum, value) => sum + value, 0) / (lastMinute.length || 1);
+  return h("article", { class: "card network", "data-key": network.name },
+    h("div", { class: "title" }, h("h3", {}, network.name, muted(` chain ${network.chain_id}`)), badge(network.state)),
+    h("div", { class: "figures" },
+      figure("Head", number(network.head)),
+      figure("Blocks behind", number(network.lag_blocks)),
+      figure("Block age", network.lag_seconds === null ? "–" : rounded(network.lag_seconds)),
+      figure("Logs/s", rate(mean))),
+    plot(rates, samples, sample_seconds),
+    error(network.problem));
+}
+
+function plot(rates, samples, sampleSeconds) {
+  const peak = Math.max(0, ...rates);
+  const span = rounded(samples * sampleSeconds);
+  const bars = rates.map((value, place) => {
+    const height = value && Math.max(3, (HEIGHT * value) / peak);
+    const box = { x: (samples - rates.length + place) * BAR, y: HEIGHT - height, width: BAR - 2, height };
+    return svg("rect", box, svg("title", {}, `${rate(value)} logs/s`));
+  });
+  const label = `Logs per second over the last ${span}`;
+  return h("figure", {},
+    svg("svg", { viewBox: `0 0 ${samples * BAR} ${HEIGHT}`, preserveAspectRatio: "none", role: "img", "aria-label": label }, bars),
+    h("figcaption", {}, [`${span} ago`, `peak ${rate(peak)} logs/s`, "now"].map((text) => h("span", {}, text))));
+}
+
+function workflowTable(workflows) {
+  if (!workflows.length) return empty("This project has no workflows.");
+  const named = ({ name, trigger }) => [link("runs", { workflow: name }, name), muted(trigger)];
+  const counts = STATUSES.map((status) => [status, "count", (workflow) => count(workflow, status)]);
+  return table("workflows", [["Workflow", "name", named], ...counts], workflows, ({ name }) => name);
+}
+
+function count({ name, runs }, status) {
+  if (!runs[status]) return h("span", { class: "zero" }, "0");
+  return link("runs", { workflow: name, status }, h("span", { class: toneOf(status) }, number(runs[status])));
+}

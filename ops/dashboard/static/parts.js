@@ -1,0 +1,87 @@
+// What several pages show in the same way.
+import { h } from "./dom.js";
+
+export const STATUSES = ["succeeded", "failed", "orphaned", "waiting", "running", "pending"];
+
+const TONES = {
+  good: ["succeeded", "live", "fired"],
+  bad: ["failed", "stalled", "halted", "error"],
+  warn: ["orphaned", "throttled", "paused", "stopped"],
+  busy: ["running", "waiting", "catching up", "awaiting depth", "waiting in a correlation"],
+};
+const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+export const number = (value) => (value === null || value === undefined ? "–" : Number(value).toLocaleString("en"));
+export const secondsBetween = (from, to) => (new Date(to) - new Date(from)) / 1000;
+export const instant = (time) => `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+export const shortened = (text) => (text.length > 20 ? `${text.slice(0, 10)}…${text.slice(-6)}` : text);
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))} ms`;
+  if (seconds < 10) return `${Number(seconds.toFixed(1))} s`;
+  return rounded(seconds);
+}
+
+export function rounded(seconds) {
+  const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? UNITS.at(-1);
+  return `${Math.max(0, Math.floor(seconds / size))} ${unit}`;
+}
+
+export function href(page, params = {}) {
+  const query = String(new URLSearchParams(Object.entries(params).filter(([, value]) => value)));
+  return `#/${page}${query && "?"}${query}`;
+}
+
+export const link = (page, params, ...children) => h("a", { href: href(page, params) }, children);
+export const muted = (...children) => h("span", { class: "muted" }, children);
+export const code = (text) => h("code", {}, text);
+export const empty = (text) => h("p", { class: "empty" }, text);
+export const error = (text) => text && h("p", { class: "error" }, text);
+export const card = (...children) => h("div", { class: "card" }, children);
+export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";
+export const badge = (word) => h("span", { class: `badge ${toneOf(word.replaceAll("_", " "))}` }, word.replaceAll("_", " "));
+
+export const ago = (time, now) =>
+  h("time", { datetime: time, title: instant(time) }, `${rounded(secondsBetween(time, now))} ago`);
+
+export const heading = (title, note) => h("div", { class: "heading" }, h("h1", {}, title), h("p", {}, note));
+
+export const section = (title, aside, ...children) =>
+  h("section", {}, h("div", { class: "title" }, h("h2", {}, title), aside), children);
+
+// A column is [heading, class, cell]. On a narrow screen the class places the cell, and the heading labels it.
+export function table(kind, columns, rows, keyOf) {
+  const head = columns.map(([title, type]) => h("th", { class: type, scope: "col" }, title));
+  const cells = (row) => columns.map(([title, type, cell]) => h("td", { class: type, "data-label": title }, cell(row)));
+  const body = rows.map((row) => h("tr", { "data-key": keyOf(row) }, cells(row)));
+  return card(h("table", { class: kind }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+}
+
+export function fields(entries) {
+  const given = Object.entries(entries).filter(([, value]) => value !== undefined);
+  return h("dl", {}, given.map(([name, value]) => [h("dt", {}, name), h("dd", {}, data(value))]));
+}
+
+export function data(value) {
+  if (value instanceof Node) return value;
+  if (typeof value === "object" && value !== null && Object.keys(value).length) return fields(value);
+  return code(typeof value === "string" && value ? value : JSON.stringify(value));
+}
+
+export function eventCard(event, label) {
+  const { contract, name, network, args, block_number, block_timestamp, log_index, tx_hash, address, phase } = event;
+  const place = `${number(block_number)}, log ${log_index}, at ${instant(block_timestamp * 1000)}`;
+  return h("div", { class: "event" },
+    h("h3", {}, label && muted(`${label}: `), `${contract}.${name}`, muted(` on ${network}`)),
+    Object.keys(args).length > 0 && fields(args),
+    fields({
+      transaction: h("a", { href: href("why", { tx: tx_hash }), title: "Ask why" }, code(tx_hash)),
+      contract: address,
+      block: h("span", {}, place),
+      phase: phase && h("span", {}, phase),
+    }));
+}
+
+export const searchBox = (name, label, value, placeholder) =>
+  h("label", { class: "grow" }, h("span", {}, label),
+    h("input", { type: "search", name, value: value ?? "", placeholder, spellcheck: "false", autocomplete: "off" }));
