@@ -1,0 +1,144 @@
+"""Runs the query, read and schedule triggers. streams/edges.py decides, and says what an edit does.
+
+- A trigger's state commits with the runs that it fires, under its row's lock.
+- Workers take turns: one polls in each interval. A turn that has been overtaken records nothing.
+- Every instant is the database's, so the workers' clocks do not matter.
+- A poll that fails changes nothing.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from psycopg.types.json import Jsonb
+
+from rflow.clients import vitals
+from rflow.clients.postgres import Database, fetch_all, fetch_value, named_sql
+from rflow.schemas import exact_json
+from rflow.schemas.errors import Failure, Unavailable
+from rflow.schemas.keys import digest, poll_key
+from rflow.schemas.project import Project
+from rflow.schemas.runs import NewRun
+from rflow.schemas.workflows import PollTrigger, ScheduleTrigger, Workflow
+from rflow.sinks.claims import store_runs
+from rflow.sinks.outbox import Outbox
+from rflow.sinks.probes import HalfFilled, Probe, open_probe
+from rflow.streams.edges import Edge, Observation, Verdict, due_slots, judge, next_slot
+
+SQL = named_sql(__file__)
+
+LONGEST_SLEEP_SECONDS = 15  # also how soon a failed poll is tried again, if its interval is longer
+BUSY_RECHECK_SECONDS = 0.5
+
+
+async def run_polls(project: Project, database: Database, outbox: Outbox) -> None:
+    async with asyncio.TaskGroup() as group:
+        for workflow in project.workflows.values():
+            if workflow.polls:
+                poller = _Poller(project, database, outbox, workflow)
+                group.create_task(vitals.keep_running(poller.component, poller.run))
+
+
+@dataclass(frozen=True)
+class _Poller:
+    project: Project
+    database: Database
+    outbox: Outbox
+    workflow: Workflow
+
+    @property
+    def component(self) -> str:
+        return f"poll/{self.workflow.name}"
+
+    async def run(self) -> None:
+        started_at = await self._ask("now")
+        vitals.well(self.component)
+        match self.workflow.trigger:
+            case PollTrigger() as trigger:
+                async with open_probe(self.project, self.database, trigger.probe, started_at) as probe:
+                    while True:
+                        await _sleep(await self._poll_if_due(trigger, probe))
+            case ScheduleTrigger() as trigger:
+                while True:
+                    await _sleep(await self._fire_slots(trigger))
+
+    async def _poll_if_due(self, trigger: PollTrigger, probe: Probe) -> float:
+        """Returns the seconds until it is worth asking again."""
+        if (seconds := await self._ask("seconds_until_due", every=trigger.every_seconds)) > 0:
+            vitals.well(self.component)  # this worker or another has polled in time
+            return float(seconds)
+        await probe.wait_until_ready(self.workflow.name)
+        turn = await self._ask("take_turn", every=trigger.every_seconds, lease=probe.longest_seconds)
+        if turn is None:
+            return min(trigger.every_seconds, BUSY_RECHECK_SECONDS)
+        return await self._use_turn(trigger, probe, turn)
+
+    async def _use_turn(self, trigger: PollTrigger, probe: Probe, turn: int) -> float:
+        try:
+            await self._record(trigger, probe, turn, await _observe(probe))
+            vitals.well(self.component)
+        except HalfFilled:
+            pass
+        except Failure as failure:
+            problem = f"{self.workflow.name} cannot poll, and will try again: {failure}"
+            vitals.ailing(self.component, self.project.redactor.text(problem))
+            return trigger.every_seconds
+        finally:
+            with suppress(Unavailable):  # the lease runs out by itself
+                await self._ask("end_turn", turn=turn)
+        return 0
+
+    async def _record(self, trigger: PollTrigger, probe: Probe, turn: int, output: Any) -> None:
+        # As it will be when it is read back, so that an unchanged output compares equal.
+        stored = exact_json.loads(exact_json.dumps(self.project.redactor.value(output)))
+        async with self.database.transaction() as conn:
+            if not (rows := await fetch_all(conn, SQL["lock_turn"], self._params(turn=turn))):
+                return
+            [(now, *last)] = rows
+            verdict = judge(trigger, Edge(*last), Observation(probe.id, output, stored, now))
+            await conn.execute(SQL["record_poll"], self._params(**vars(verdict.edge) | {"output": Jsonb(stored)}))
+            if not verdict.fires:
+                return
+            await store_runs(conn, [self._poll_run(probe.kind, verdict, now)])
+        self.outbox.wake()
+
+    def _poll_run(self, kind: str, verdict: Verdict, now: datetime) -> NewRun:
+        instant = now.isoformat(timespec="microseconds")
+        trigger = {"args": {"output": verdict.edge.output}, kind: {"observed_at": instant}}
+        error = self.project.redactor.value(verdict.error)
+        return NewRun(poll_key(kind, self.workflow.name, instant), self.workflow, trigger, error=error)
+
+    async def _fire_slots(self, trigger: ScheduleTrigger) -> float:
+        """Returns the seconds until the next slot."""
+        cron = digest(trigger.cron.split())
+        async with self.database.transaction() as conn:
+            [(now, through, last_cron)] = await fetch_all(conn, SQL["lock_schedule"], self._params())
+            slots = due_slots(trigger, through or now, now, edited=cron != last_cron)
+            await conn.execute(SQL["record_schedule"], self._params(probe=cron))
+            await store_runs(conn, [self._slot_run(slot.isoformat()) for slot in slots])
+        self.outbox.wake()
+        vitals.well(self.component)
+        return float((next_slot(trigger, now) - now).total_seconds())
+
+    def _slot_run(self, slot: str) -> NewRun:
+        return NewRun(poll_key("schedule", self.workflow.name, slot), self.workflow, {"schedule": {"slot": slot}})
+
+    async def _ask(self, query: str, **params: Any) -> Any:
+        async with self.database.connection() as conn:
+            return await fetch_value(conn, SQL[query], self._params(**params))
+
+    def _params(self, **params: Any) -> dict[str, Any]:
+        return {"workflow": self.workflow.name, **params}
+
+
+async def _observe(probe: Probe) -> Any:
+    try:
+        return await asyncio.wait_for(probe.observe(), probe.longest_seconds)
+    except TimeoutError:
+        raise Unavailable(f"the {probe.kind} had no answer within {probe.longest_seconds}s") from None
+
+
+async def _sleep(seconds: float) -> None:
+    await asyncio.sleep(min(seconds, LONGEST_SLEEP_SECONDS))
