@@ -17,12 +17,14 @@ from rflow.ops.cli.options import group
 from rflow.schemas.errors import Failure, Mistake
 
 COMMANDS = (
+    "init",
     "validate",
     "run",
     "ls",
     "runs",
     "tables",
     "query",
+    "test",
     "replay",
     "rewind",
     "why",

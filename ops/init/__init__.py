@@ -1,0 +1,64 @@
+"""`rflow init`: writes a project that works as it stands, and never changes a file that exists."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from rflow.ops.init.chains import Chain
+from rflow.ops.init.starters import Starter, scalar, template
+from rflow.schemas.config import project_schema
+from rflow.schemas.errors import Failure, Mistake
+
+PROJECT_FILE = "rflow.yaml"
+# A folder may well have these already, and the project works without them. With what a kept one needs.
+ADDITIONS = {
+    ".env": "set RPC_URL in it",
+    ".env.example": "add RPC_URL to it",
+    ".gitignore": "make sure that it lists .env and .rflow/",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    created: list[str]
+    kept: list[str]
+
+
+def project_files(name: str, chain: Chain, starter: Starter, rpc: str | None) -> dict[str, str]:
+    """By path. The node's URL may hold a key, so it goes only into `.env`."""
+    values = {"name": scalar(name), "network": chain.name, "chain_id": chain.id, "fixture": starter.fixture_path}
+    return {
+        PROJECT_FILE: template("project", **values, watching=starter.yaml, workflow=starter.workflow),
+        starter.fixture_path: _json(starter.fixture),
+        **{path: _json(document) for path, document in starter.files.items()},
+        "rflow.schema.json": _json(project_schema()),
+        ".gitignore": template("gitignore"),
+        ".env.example": template("env", network=chain.name, rpc="http://127.0.0.1:8545"),
+        **({".env": template("env", network=chain.name, rpc=json.dumps(rpc, ensure_ascii=False))} if rpc else {}),
+    }
+
+
+def refuse_existing(folder: Path, paths: list[str]) -> None:
+    if existing := [str(folder / path) for path in paths if os.path.lexists(folder / path)]:
+        raise Mistake(f"init overwrites nothing, and found {', '.join(existing)}. Name another folder: rflow init NAME")
+
+
+def write_project(folder: Path, files: Mapping[str, str]) -> Outcome:
+    refuse_existing(folder, [path for path in files if path not in ADDITIONS])
+    kept = [path for path in files if os.path.lexists(folder / path)]
+    created = [path for path in files if path not in kept]
+    try:
+        for path in created:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        for path in created:
+            (folder / path).touch(0o600 if path == ".env" else 0o666, exist_ok=False)
+            (folder / path).write_text(files[path], encoding="utf-8")
+    except OSError as error:
+        raise Failure(f"cannot create {error.filename}: {error.strerror}") from None
+    return Outcome(created, kept)
+
+
+def _json(document: object) -> str:
+    return json.dumps(document, indent=2) + "\n"

@@ -1,0 +1,110 @@
+"""What a new project watches: its contract, its one workflow, and a fixture for that."""
+
+import json
+import re
+import textwrap
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from rflow.ops.init.chains import Chain
+from rflow.ops.init.proxies import Fetched
+from rflow.schemas.abi import Abi, Event, Kind, Param, parse_abi
+from rflow.schemas.errors import Failure, Mistake
+
+TEMPLATES = Path(__file__).with_name("templates")
+LONGEST_NAME = 36  # so that the contract's schema keeps its whole name in Postgres
+SHOWN_ARGUMENTS = 6
+LISTED_EVENTS = 30
+WHALE_TOKENS = 100_000
+SENDER, RECEIVER = "0x" + "1" * 40, "0x" + "2" * 40
+
+_HOUSEKEEPING = re.compile(r"Admin|Approval|Upgrade|Initialized|Owner|Role|Paused|Unpaused|EIP712|Diamond")
+
+
+class _Template(Template):
+    delimiter = "@"  # the project file has its own uses for `$`
+
+
+@dataclass(frozen=True)
+class Starter:
+    workflow: str
+    yaml: str
+    fixture: dict[str, Any]
+    files: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def fixture_path(self) -> str:
+        return f"fixtures/{self.workflow}.json"
+
+
+def template(file: str, /, **values: object) -> str:
+    return _Template((TEMPLATES / f"{file}.tmpl").read_text(encoding="utf-8")).substitute(values)
+
+
+def scalar(text: str) -> str:
+    """As YAML, in quotes if it could be read as anything else."""
+    plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_.-]*", text) and text.lower() not in ("true", "false", "null")
+    return text if plain else json.dumps(text)
+
+
+def whale_alert(chain: Chain) -> Starter:
+    """On USDC or, where the chain has none of Circle's, on every token."""
+    contract, address, decimals = ("USDC", f'"{chain.usdc}"', 6) if chain.usdc else ("Token", "any", 18)
+    values = {"contract": contract, "address": address, "decimals": decimals, "floor": WHALE_TOKENS}
+    args = {"from": SENDER, "to": RECEIVER, "value": str(25 * WHALE_TOKENS * 10**decimals)}
+    return Starter("whale", template("whale", network=chain.name, **values), {"trigger": {"args": args}})
+
+
+def event_alert(chain: Chain, address: str, fetched: Fetched) -> Starter:
+    contract = re.sub(r"[^A-Za-z0-9_]", "", fetched.name)[:LONGEST_NAME] or "Contract"
+    if not (events := _watchable(parse_abi(fetched.abi))):
+        raise Failure("\n".join([f"the ABI of {address} has no event to watch", *fetched.warnings]))
+    label, event = min(events.items(), key=lambda each: (each[1].name != "Transfer", _is_housekeeping(each[1])))
+    shown = [param for param in event.inputs if param.stored.kind not in (Kind.ARRAY, Kind.TUPLE)][:SHOWN_ARGUMENTS]
+    yaml = template(
+        "contract",
+        contract=scalar(contract),
+        abi=f"abis/{contract}.json",
+        address=address,
+        network=chain.name,
+        event=scalar(label),
+        events=_listing(list(events)),
+        arguments="".join(f"\n            {param.name}=${{{{ trigger.args.{param.name} }}}}" for param in shown),
+    )
+    fixture = {"trigger": {"args": {param.name: _sample(param.stored) for param in shown}}}
+    return Starter("alert", yaml, fixture, {f"abis/{contract}.json": fetched.abi})
+
+
+def _watchable(abi: Abi) -> dict[str, Event]:
+    """By what a trigger calls them. The ABI reader has let through only names that are identifiers."""
+    events = {}
+    for event in abi.events:
+        label = event.signature if event.overloaded else event.name
+        with suppress(Mistake):
+            events[label] = abi.event(label)
+    return events
+
+
+def _is_housekeeping(event: Event) -> bool:
+    return bool(_HOUSEKEEPING.search(event.name))
+
+
+def _listing(labels: list[str]) -> str:
+    shown = ", ".join(labels[:LISTED_EVENTS]) + (", and more" if len(labels) > LISTED_EVENTS else "")
+    return textwrap.fill(f"Its events: {shown}.", 100, initial_indent="  # ", subsequent_indent="  # ")
+
+
+def _sample(param: Param) -> object:
+    match param.kind:
+        case Kind.ADDRESS:
+            return SENDER
+        case Kind.BOOL:
+            return True
+        case Kind.STRING:
+            return "example"
+        case Kind.BYTES | Kind.FIXED_BYTES:
+            return "0x" + "ab" * (param.bits // 8 or 4)
+    return "0" if param.decimals else "100"
