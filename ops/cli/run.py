@@ -27,7 +27,9 @@ def command(
     """
     import gc
     import os
+    import signal
 
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the supervisor has something to stop
     gc.disable()  # start-up makes little garbage, and the collector would take a fifth of its time
     from rflow.ops.monitoring.address import listen_address
     from rflow.ops.supervisor import supervise

@@ -24,7 +24,8 @@ SQL = named_sql(__file__)
 BOUNDED_POLL_SECONDS = 0.1
 SLOW_POLL_SECONDS = 1.0
 REMINDER_SECONDS = 15
-QUICK_POLLS_SECONDS = 30  # after the last sign of movement
+QUICK_POLLS_SECONDS = 30  # after the last sign that the end is near
+NEAR_END_SHARE = 0.2
 
 
 @dataclass
@@ -37,6 +38,9 @@ class Ending:
     _awaited: str | None = None
     _awaited_since: float = field(default_factory=time.monotonic)
     _reminded: bool = False
+    _lag_blocks: int = 0
+    _longest_lag_blocks: int = 0
+    _neared_at: float = 0.0
 
     @classmethod
     async def from_now(cls, services: Services, duties: Duties, reports: Reports) -> "Ending":
@@ -51,7 +55,8 @@ class Ending:
                     return halted
             except Failure as error:  # the workers report an outage
                 log.debug("%s", error)
-            lively = self.services.project.bounded and time.monotonic() - self._awaited_since < QUICK_POLLS_SECONDS
+            quiet_seconds = time.monotonic() - max(self._awaited_since, self._neared_at)
+            lively = self.services.project.bounded and quiet_seconds < QUICK_POLLS_SECONDS
             await asyncio.sleep(BOUNDED_POLL_SECONDS if lively else SLOW_POLL_SECONDS)
 
     async def _check(self) -> list[NetworkStatus] | None:
@@ -65,6 +70,7 @@ class Ending:
                 return None
             awaited = await self._outstanding(conn, [network for network in networks if network not in halted])
         self._note(awaited)
+        self._note_lag(sum(network.lag_blocks or 0 for network in networks))
         return None if awaited else halted
 
     async def _outstanding(self, conn: Connection, networks: list[NetworkStatus]) -> str | None:
@@ -97,6 +103,11 @@ class Ending:
         elsewhere = [flow.name for flow in workflows if not any(watch.network in names for watch in flow.watches)]
         (left,) = await fetch_dicts(conn, SQL["backlog"], {"networks": names, "elsewhere": elsewhere})
         return next((_QUEUES[queue] for queue in queues if left[queue]), None)
+
+    def _note_lag(self, blocks: int) -> None:
+        if blocks != self._lag_blocks and blocks <= self._longest_lag_blocks * NEAR_END_SHARE:
+            self._neared_at = time.monotonic()
+        self._lag_blocks, self._longest_lag_blocks = blocks, max(blocks, self._longest_lag_blocks)
 
     def _note(self, awaited: str | None) -> None:
         """Says once why a job that has been at one stage for a while is not ending."""
