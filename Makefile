@@ -7,7 +7,7 @@ READY := .venv/ready
 WORKERS ?= 2
 VYPER_VERSION := 0.4.3
 
-.PHONY: setup demo test lint contracts
+.PHONY: setup demo test test-browser lint contracts
 
 setup: $(READY)
 
@@ -16,6 +16,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+
+# Needs Chromium on PATH, which only the system's package manager installs.
+test-browser: $(READY)
+	$(BIN)/pytest tests/browser $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
