@@ -35,7 +35,7 @@ class Correlator:
         trace: Trace | None = None,
     ) -> None:
         assert isinstance(workflow.trigger, AllTrigger)
-        self.trace = trace
+        self._trace = trace
         self._rules = Rules(workflow.trigger)
         open_rows = Rows(matches, workflow.name, "open")
         waiting_rows, mark_rows = Rows(queue, workflow.name, "event"), Rows(queue, workflow.name, "mark")
@@ -102,8 +102,8 @@ class Correlator:
             return self._join_on_tie(log, behind)
         leftovers = [each for each in self._waiting.take_block(log) if not (self._join(each) or self._start(each))]
         for leftover in leftovers:
-            if not self._join(leftover) and self.trace:
-                self._trace_unmatched(self.trace, leftover)
+            if not self._join(leftover) and self._trace:
+                self._note_unmatched(self._trace, leftover)
         return True
 
     def _expire(self, correlation: Correlation) -> bool:
@@ -111,6 +111,8 @@ class Correlator:
         if not short:
             self._open.remove(correlation)
             self._outcomes.append(TimedOut(correlation.events, correlation.starter))
+            for slot, log in correlation.logs.items():
+                self._note(Verdict.TIMED_OUT, slot, log, correlation)
         elif all(mark.finished for mark in short):
             self._open.shelve(correlation)
         else:
@@ -187,10 +189,10 @@ class Correlator:
                     self._note(Verdict.FREED, slot, log, correlation)
 
     def _note(self, verdict: Verdict, slot: str, log: Log, correlation: Correlation | None = None) -> None:
-        if self.trace:
-            self.trace(Note(verdict, slot, log.events[slot], correlation.starter if correlation else None))
+        if self._trace:
+            self._trace(Note(verdict, slot, log.events[slot], correlation.starter if correlation else None))
 
-    def _trace_unmatched(self, trace: Trace, log: Log) -> None:
+    def _note_unmatched(self, trace: Trace, log: Log) -> None:
         limit = self._rules.too_young(log)
         for slot, event in log.events.items():
             wanting = (each for each in self._open if slot in each.missing and each.age < limit)

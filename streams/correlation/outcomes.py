@@ -35,6 +35,7 @@ class Verdict(StrEnum):
     OPENED = "opened"
     JOINED = "joined"
     UNMATCHED = "unmatched"
+    TIMED_OUT = "timed out"
     ORPHANED = "orphaned"
     FREED = "freed"
 
