@@ -89,6 +89,5 @@ def _print_runs(runs: list[dict[str, Any]]) -> None:
     for run in runs:
         print(f"{run.get('change', run['status'])}  block {run['trigger']['block_number']}  {run['key']}")
         for step in run["steps"]:
-            print(
-                f"  {cell(step['id'])}: {step['status']}  {cell(step.get('error') or step.get('inputs') or '')}".rstrip()
-            )
+            detail = step.get("error") or step.get("inputs") or ""
+            print(f"  {cell(step['id'])}: {step['status']}  {cell(detail)}".rstrip())

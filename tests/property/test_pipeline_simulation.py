@@ -1,0 +1,152 @@
+"""Whatever reorgs, crashes, resets, lost records and edits happen, the runs equal a naive reading of the final chains.
+
+RFLOW_TEST_SEEDS=20000 runs more seeds, and RFLOW_TEST_FIRST_SEED says where they begin.
+"""
+
+import os
+from collections import Counter, namedtuple
+
+import pytest
+
+from rflow.streams import ledger, segments, throttle
+from rflow.streams.matcher import clock, cursors, holding, matcher
+from tests.harness.fake_chain import TRANSFER
+from tests.harness.indexing import OTHER_TOKEN, TOKEN
+from tests.harness.simulation import CHAIN_IDS, COOLDOWN, COUNT, DEEP, WINDOW, WITHIN, World
+
+FIRST = int(os.environ.get("RFLOW_TEST_FIRST_SEED", 0))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("RFLOW_TEST_SEEDS", 300)))
+
+Transfer = namedtuple("Transfer", "time network block index id hash to value")
+
+
+def transfers(world, name, token=TOKEN):
+    return [
+        Transfer(
+            block.header.timestamp,
+            name,
+            block.header.number,
+            int(log.log_index, 16),
+            f"{CHAIN_IDS[name]}:{log.transaction_hash}:{token}:{TRANSFER}:0",
+            block.header.hash,
+            log.topics[2],
+            int(log.data, 16),
+        )
+        for block in world.networks[name].chain.blocks
+        for log in block.logs()
+        if log.address == token
+    ]
+
+
+def throttled(events, key=lambda event: None):
+    fired = []
+    for event in events:
+        times = [earlier.time for earlier in fired if key(earlier) == key(event)]
+        window = []
+        for time in times:
+            window = [*window, time] if window and time < window[0] + WINDOW else [time]
+        if len(window) < COUNT or event.time >= window[-1] + COOLDOWN:
+            fired.append(event)
+    return fired
+
+
+def paired(starters, followers):
+    pairs = {}
+    for follower in followers:
+        fits = (s for s in starters if s.to == follower.to and s.time <= follower.time <= s.time + WITHIN)
+        if starter := next((s for s in fits if s.id not in pairs), None):
+            pairs[starter.id] = follower.id
+    return {starter.id: pairs.get(starter.id) for starter in starters}
+
+
+def runs_of(world, workflow, *handlers):
+    runs = world.memory.runs.values()
+    return [run for run in runs if run.workflow.name == workflow and run.handler in (handlers or ["steps"])]
+
+
+def check_deep(world, workflow, expected):
+    """Exactly these, in this order, and a reorg never touches them."""
+    runs = [run for run in runs_of(world, workflow) if run.trigger["phase"] == "confirmed"]
+    assert [(run.trigger["id"], run.trigger["block_hash"]) for run in runs] == [(e.id, e.hash) for e in expected]
+    assert not world.memory.orphaned & {run.key for run in runs}
+
+
+def check_head(world, workflow, phase, expected):
+    """Each canonical event has fired. A run is orphaned, with one `on_reorg`, unless it has its event's final block."""
+    runs = {run.trigger["id"]: run for run in runs_of(world, workflow) if run.trigger["phase"] == phase}
+    final, all_runs = {event.id: event for event in expected}, world.memory.runs
+    assert final.keys() <= runs.keys()
+    for name, run in runs.items():
+        assert (f"reorg:{run.key}" in all_runs) == (run.key in world.memory.orphaned)
+        if run.key not in world.memory.orphaned:
+            assert (run.trigger["block_hash"], run.trigger["args"]["value"]) == (final[name].hash, final[name].value)
+            assert f"return:{run.key}" not in all_runs
+        elif name in final:
+            assert f"return:{run.key}" in all_runs
+    assert world.reorgs or not world.memory.orphaned
+
+
+def check_pairs(world, workflow, starters, followers, exact):
+    runs = runs_of(world, workflow, "steps", "on_timeout")
+    events = [event for run in runs for event in run.context["events"].values() if event]
+    assert max(Counter(event["id"] for event in events).values(), default=1) == 1
+    final = {event.id: event.hash for event in (*starters, *followers)}
+    live = [run.context["events"] for run in runs if run.key not in world.memory.orphaned]
+    assert all(final[event["id"]] == event["block_hash"] for both in live for event in both.values() if event)
+    assert {starter.id for starter in starters} <= {event["id"] for event in events}
+    if exact:
+        assert {both["a"]["id"]: both["b"] and both["b"]["id"] for both in live} == paired(starters, followers)
+
+
+def check(world):
+    main, side, other = transfers(world, "main"), transfers(world, "side"), transfers(world, "main", OTHER_TOKEN)
+    firsts = Counter(run.key for run in world.claimed if run.parent is None)
+    assert max(firsts.values(), default=1) == 1
+    for name, expected in (("main", main + other), ("side", side)):
+        stored = sorted((log.id, log.block_hash) for log in world.networks[name].rows.values())
+        assert stored == sorted((event.id, event.hash) for event in expected)
+    check_head(world, "head", "confirmed", [event for event in main + side if event.value % 2])
+    check_head(world, "both", "unconfirmed", main)
+    check_deep(world, "both", main)
+    check_deep(world, "flaky", main)
+    check_deep(world, "final", [event for event in main if 4 <= event.block <= 20])
+    check_deep(world, "throttled", throttled(main, lambda event: event.to))
+    check_deep(world, "late", throttled(other))
+    for workflow, exact in (("pair", True), ("late_pair", True), ("hasty_pair", not world.reorgs)):
+        check_pairs(world, workflow, main, side, exact)
+    assert not world.memory.matches and not any(tables.held_events for tables in world.memory.matchers.values())
+
+
+async def simulate(seeds):
+    for seed in seeds:
+        world = World(seed)
+        try:
+            await world.run()
+            check(world)
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+
+
+@pytest.mark.timeout(max(300, len(SEEDS)))
+async def test_the_runs_equal_a_naive_reading_of_the_final_chains():
+    await simulate(SEEDS)
+
+
+@pytest.mark.parametrize(
+    ("owner", "rule", "broken"),
+    [
+        (clock.Clock, "last_block_at", lambda self, depth: self.block_number - (DEEP - 3 if depth else 0)),
+        (holding.Holding, "drop_above", lambda self, block, only=None: None),
+        (matcher.Matcher, "_canonical", lambda self, segment: segment),
+        (cursors.Cursors, "_missing_out", lambda self, progress: ()),
+        (segments.Framer, "_segment", lambda self, progress: segments.Segment(progress, self._logs)),
+        (ledger.Ledger, "is_new", lambda self, watch, finding: True),
+        (ledger.Ledger, "end_grace", lambda self, reached, only=None: None),
+        (throttle, "_whole", lambda seconds: int(seconds) + 1),
+    ],
+)
+async def test_a_rule_broken_on_purpose_is_caught(monkeypatch, owner, rule, broken):
+    monkeypatch.setattr(owner, rule, broken)
+    with pytest.raises((AssertionError, KeyError)):
+        await simulate(range(300))
