@@ -1,0 +1,34 @@
+"""`rflow runs retry` and `rflow runs cancel`."""
+
+from rflow.clients.postgres import Connection, fetch_all, named_sql
+from rflow.schemas.errors import Mistake
+from rflow.schemas.redaction import printable
+from rflow.schemas.runs import Status
+
+SQL = named_sql(__file__)
+
+
+async def retry_run(conn: Connection, key: str) -> None:
+    """A failed run resumes at the step that failed, at a runner's next sweep."""
+    async with conn.transaction():
+        status, unmatched = await _lock(conn, key)
+        if status is not Status.FAILED:
+            raise Mistake(f"only a failed run can be retried, and the status of {key} is {status}")
+        if unmatched:
+            raise Mistake(f"the run {key} has no step to resume: its filter failed, so the event may not be a match")
+        await conn.execute(SQL["retry"], [key])
+
+
+async def cancel_run(conn: Connection, key: str) -> None:
+    """A step in flight finishes and is recorded. No other starts, not even those of `on_failure`."""
+    async with conn.transaction():
+        status, _ = await _lock(conn, key)
+        if status not in (Status.PENDING, Status.RUNNING, Status.WAITING):
+            raise Mistake(f"the run {key} has already ended: its status is {status}")
+        await conn.execute(SQL["cancel"], [key])
+
+
+async def _lock(conn: Connection, key: str) -> tuple[Status, bool]:
+    for status, unmatched in await fetch_all(conn, SQL["lock"], [key]):
+        return Status(status), unmatched
+    raise Mistake(f"there is no run with the key '{printable(key)}': `rflow runs` lists them")

@@ -1,0 +1,23 @@
+-- name: lock
+-- A run's status, which stays so until the transaction ends.
+SELECT status, unmatched FROM rflow.runs WHERE key = %s FOR UPDATE
+
+-- name: retry
+-- Forgets the steps that did not finish. A cancelled run whose step is still in flight stays with its runner.
+UPDATE rflow.runs
+SET steps = jsonb_path_query_array(steps, '$[*] ? (@.status == "succeeded" || @.status == "skipped")'),
+    error = NULL,
+    finished_at = NULL,
+    awaits = NULL,
+    join_key = NULL,
+    status = CASE WHEN runner IS NULL THEN 'pending' ELSE 'running' END,
+    epoch = CASE WHEN runner IS NULL THEN epoch + 1 ELSE epoch END,
+    wake_at = CASE WHEN runner IS NULL THEN now() END,
+    started_at = CASE WHEN runner IS NOT NULL THEN started_at END
+WHERE key = %s
+
+-- name: cancel
+-- Leaves the epoch alone, so that a step in flight is still recorded.
+UPDATE rflow.runs
+SET status = 'failed', error = 'cancelled', finished_at = now(), unmatched = error IS NOT NULL
+WHERE key = %s

@@ -1,0 +1,159 @@
+"""Takes one leased run as far as it can go without waiting.
+
+- A step's entry is committed before the next step starts, and the last one together with the run's status.
+- A step's `if` is judged once: a step that has an entry has passed it.
+- `now` is committed before any request that shows it to the outside.
+"""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from rflow.clients import crash_points
+from rflow.schemas.errors import Failure, Mistake
+from rflow.schemas.runs import Status
+from rflow.schemas.steps import Delay, SetState, Step, WaitFor
+from rflow.schemas.workflows import Workflow
+from rflow.sinks.runner.journal import Journal, Row, Unstorable, Write, save_in
+from rflow.sinks.runner.reports import Reports
+from rflow.sinks.runner.state import lock_state, read_state, write_state
+from rflow.sinks.steps.actions import Actions, AskAgain
+from rflow.sinks.steps.inputs import KINDS, Inputs, paths_under, render_inputs
+from rflow.sinks.steps.progress import Entry, Run, StepStatus, cause_of, context_of, next_step
+from rflow.sinks.steps.retries import backoff_seconds
+
+log = logging.getLogger("rflow")
+
+# A run keeps its place in flight this long after a failed attempt, which bounds what a dead channel costs.
+COOLING_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    entry: Entry
+    sleep_seconds: float | None = None
+    awaits: str | None = None
+    stored: Inputs | None = None  # by `set_state`
+
+
+class Execution:
+    def __init__(self, run: Run, actions: Actions, journal: Journal, reports: Reports, stopping: asyncio.Event) -> None:
+        self._run = run
+        self._actions = actions
+        self._redactor = actions.project.redactor
+        self._journal = journal
+        self._reports = reports
+        self._stopping = stopping
+
+    async def advance(self, workflow: Workflow | Failure) -> float | None:
+        """Returns the seconds until the run is due again, if it has gone to sleep."""
+        self._reports.leased(self._run)
+        if isinstance(workflow, Failure):
+            write, row = await self._save(self._write(Status.FAILED, error=self._redactor.text(str(workflow))))
+        else:
+            write, row = await self._work(workflow)
+        if row and row.status == write.status and write.status in (Status.SUCCEEDED, Status.FAILED):
+            self._reports.finished(self._run, row.status, write.error)
+        return write.sleep_seconds
+
+    async def _work(self, workflow: Workflow) -> tuple[Write, Row | None]:
+        while step := next_step(self._run, workflow):
+            if self._stopping.is_set():
+                return await self._save(self._write(Status.PENDING, sleep_seconds=0))
+            take = self._set_state if isinstance(step.action, SetState) else self._take
+            write, row = await take(workflow, step)
+            crash_points.reach("step_recorded")
+            if row is None or write.status is not Status.RUNNING:
+                return write, row
+            if row.paused or row.trigger is None or row.context is None:
+                return await self._save(self._write(Status.WAITING, sleep_seconds=0))
+            self._run.trigger, self._run.context = row.trigger, row.context
+        return await self._save(self._ending(workflow))
+
+    async def _take(self, workflow: Workflow, step: Step) -> tuple[Write, Row | None]:
+        state = {}
+        if paths_under("state", step):
+            async with self._actions.database.connection() as conn:
+                state = await read_state(conn, step)
+        outcome = await self._try(workflow, step, state)
+        crash_points.reach("step_attempted")
+        try:
+            saved = await self._save(self._recording(workflow, outcome))
+        except Unstorable as error:
+            return await self._save(self._recording(workflow, self._failed(step, outcome.entry, error)))
+        if outcome.entry.error and outcome.sleep_seconds:
+            self._reports.retrying(self._run, outcome.entry)
+            await asyncio.sleep(min(COOLING_SECONDS, outcome.sleep_seconds))
+        return saved
+
+    async def _set_state(self, workflow: Workflow, step: Step) -> tuple[Write, Row | None]:
+        async with self._actions.storing_state, self._actions.database.transaction() as conn:
+            await lock_state(conn)
+            outcome = await self._try(workflow, step, await read_state(conn, step))
+            write = self._recording(workflow, outcome)
+            if (row := await save_in(conn, write)) and outcome.stored:
+                await write_state(conn, outcome.stored["key"], outcome.stored["value"], self._run.key)
+        return write, row
+
+    async def _try(self, workflow: Workflow, step: Step, state: Mapping[str, Any]) -> Outcome:
+        begun = self._run.entry(step)
+        entry = begun or Entry(id=step.label, kind=KINDS[type(step.action)], started_at=datetime.now(UTC))
+        context = context_of(self._run, workflow, entry.started_at, state)
+        try:
+            if not begun and step.condition and not step.condition.evaluate(context):
+                return Outcome(replace(entry, status=StepStatus.SKIPPED, finished_at=entry.started_at))
+            if not begun and paths_under("now", step) and not isinstance(step.action, SetState | WaitFor | Delay):
+                return Outcome(entry)
+            return await self._act(step, entry, render_inputs(self._actions.project, step.action, context))
+        except (Failure, Mistake) as error:
+            return self._failed(step, entry, error)
+        except Exception as bug:
+            log.exception("the step %s of %s hit a bug", step.label, self._run.key)
+            return self._failed(step, entry, Failure(f"rflow hit a bug: {bug!r}"))
+
+    async def _act(self, step: Step, entry: Entry, inputs: Inputs) -> Outcome:
+        match step.action:
+            case Delay(seconds):
+                left_seconds = seconds - (datetime.now(UTC) - entry.started_at).total_seconds()
+                return Outcome(entry, left_seconds) if left_seconds > 0 else Outcome(_succeeded(entry, None))
+            case WaitFor(watches):
+                return Outcome(entry, awaits=watches[0].id)
+            case SetState():
+                return Outcome(_succeeded(entry, None), stored=self._redactor.value(inputs))
+        output = await self._actions.attempt(self._run, step, inputs)
+        if isinstance(output, AskAgain):
+            return Outcome(replace(entry, error=None), output.seconds)
+        return Outcome(_succeeded(entry, self._redactor.value(output)))
+
+    def _failed(self, step: Step, entry: Entry, error: Exception) -> Outcome:
+        entry = replace(entry, attempts=entry.attempts + 1, output=None, error=self._redactor.text(str(error)))
+        if (seconds := backoff_seconds(step, entry.attempts, error)) is not None:
+            return Outcome(entry, seconds)
+        return Outcome(replace(entry, status=StepStatus.FAILED, finished_at=datetime.now(UTC)))
+
+    def _recording(self, workflow: Workflow, outcome: Outcome) -> Write:
+        self._run.record(outcome.entry)
+        if outcome.sleep_seconds is not None or outcome.awaits:
+            return self._write(Status.WAITING, sleep_seconds=outcome.sleep_seconds, awaits=outcome.awaits)
+        return self._write(Status.RUNNING) if next_step(self._run, workflow) else self._ending(workflow)
+
+    def _ending(self, workflow: Workflow) -> Write:
+        if cause := cause_of(self._run, workflow):
+            return self._write(Status.FAILED, error=self._redactor.text(str(cause)))
+        return self._write(Status.SUCCEEDED)
+
+    def _write(self, status: Status, **details: Any) -> Write:
+        return Write(self._run.key, self._run.epoch, self._run.steps, status, **details)
+
+    async def _save(self, write: Write) -> tuple[Write, Row | None]:
+        return write, await self._journal.save(write)
+
+
+def _succeeded(entry: Entry, output: Any) -> Entry:
+    ending = {"status": StepStatus.SUCCEEDED, "error": None, "finished_at": datetime.now(UTC)}
+    return replace(entry, attempts=entry.attempts + 1, output=output, **ending)

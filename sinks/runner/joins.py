@@ -1,0 +1,81 @@
+"""Whether an event wakes a run, and the keys that spare most pairs the question.
+
+A key is `SHAPE:VALUES`, a digest of the equalities in a `where` and one of the values on one side of them. An event
+and a run whose keys have one shape and differ cannot match. Other pairs must be judged: those from two versions of a
+workflow, and those with a side that could not be evaluated.
+"""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from rflow.schemas.expr import EvaluationError, Expression, canonical, render
+from rflow.schemas.keys import digest
+from rflow.schemas.steps import WaitFor
+from rflow.sinks.steps.progress import Run, position
+
+NO_KEY = ""
+NEVER = 2**62
+
+
+@dataclass(frozen=True)
+class Join:
+    shape: str
+    event_sides: tuple[Expression, ...]
+    run_sides: tuple[Expression, ...]
+
+    def event_key(self, event: Mapping[str, Any]) -> str:
+        return self._key(self.event_sides, {"event": event})
+
+    def run_key(self, context: Mapping[str, Any]) -> str:
+        return self._key(self.run_sides, context)
+
+    def _key(self, sides: Sequence[Expression], context: Mapping[str, Any]) -> str:
+        try:
+            return f"{self.shape}:{digest([_stable(canonical(side.evaluate(context))) for side in sides])}"
+        except EvaluationError:
+            return NO_KEY
+
+
+@lru_cache(4096)
+def join_of(wait: WaitFor) -> Join:
+    """Leaves out `state`, which changes while a run waits, and constants, which change between two starts."""
+    pairs = [pair for pair in (wait.where.joins("event") if wait.where else ()) if all(map(_lasting, pair))]
+    shape = digest([[side.term.text for side in pair] for pair in pairs])[:8]
+    return Join(shape, tuple(near for near, _ in pairs), tuple(far for _, far in pairs))
+
+
+def key_range(key: str) -> dict[str, str | None]:
+    """The keys that may match: `key` itself, and all outside `low` to `high`."""
+    shape = key.partition(":")[0]
+    return {"key": key, "low": shape + ":", "high": shape + ";"} if shape else {"key": None, "low": "", "high": ""}
+
+
+def window(run: Run, wait: WaitFor) -> tuple[int, int]:
+    """The first and last block time at which an event can wake the run."""
+    since = trigger["block_timestamp"] if (trigger := run.latest_event) else int(run.created_at.timestamp())
+    return since, NEVER if wait.timeout_seconds is None else since + math.floor(wait.timeout_seconds)
+
+
+def is_later(event: Mapping[str, Any], run: Run) -> bool:
+    """Within the window, only the run's events on the same network can still be ahead of this one."""
+    return all(position(event) > position(own) for own in run.events if own["network"] == event["network"])
+
+
+def _lasting(side: Expression) -> bool:
+    return not any(path[0] in ("state", "constants", "lists", "secrets") for path in side.paths)
+
+
+def _stable(value: Hashable) -> Any:
+    """A form that every process writes alike."""
+    match value:
+        case frozenset():
+            return sorted(digest(_stable(item)) for item in value)
+        case tuple():
+            return [_stable(item) for item in value]
+        case int() | Decimal():
+            return ["number", render(value)]
+    return value

@@ -1,0 +1,120 @@
+"""Writes to the rows of leased runs.
+
+- Every write names the epoch of its lease, and changes nothing if the row has another.
+- A write stays queued until Postgres has answered it, through any outage. Sending it twice is harmless.
+- A write never changes the status of a run that has been ended from outside, but it still records the steps.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import psycopg
+from msgspec import Struct
+
+from rflow.clients.postgres import Connection, fetch_all, named_sql
+from rflow.schemas import exact_json
+from rflow.schemas.errors import Failure
+from rflow.schemas.runs import Status
+from rflow.sinks.steps.progress import Entry, Run
+
+SQL = named_sql(__file__)
+
+BATCH_BYTES = 16 * 2**20
+_REFUSALS = (psycopg.DataError, psycopg.errors.ProgramLimitExceeded, psycopg.errors.StatementTooComplex)
+
+
+class Write(Struct, omit_defaults=True):
+    """Any status but `running` gives the lease up."""
+
+    key: str
+    epoch: int
+    steps: list[Entry]
+    status: Status
+    error: str | None = None
+    sleep_seconds: float | None = None
+    awaits: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A run's row after a write. Only a run that goes on is given its trigger and context."""
+
+    status: str
+    paused: bool
+    trigger: dict[str, Any] | None
+    context: dict[str, Any] | None
+
+
+class Unstorable(Failure):
+    """Postgres has no place for a value, such as a number with a million digits."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Queued:
+    lease: tuple[str, int]
+    encoded: bytes
+    answer: asyncio.Future[Row | None]
+
+
+class Journal:
+    """Commits the writes of many runs together: whatever has gathered while the last commit was under way."""
+
+    def __init__(self, on_write: Callable[[], None]) -> None:
+        self._queue: list[_Queued] = []
+        self._on_write = on_write
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    async def save(self, write: Write) -> Row | None:
+        """Returns once it is committed. None: the lease is lost."""
+        answer: asyncio.Future[Row | None] = asyncio.get_running_loop().create_future()
+        self._queue.append(_Queued((write.key, write.epoch), exact_json.dumps(write), answer))
+        self._on_write()
+        return await asyncio.shield(answer)
+
+    async def flush(self, conn: Connection) -> None:
+        if batch := self._batch():
+            await self._commit(conn, batch)
+
+    def _batch(self) -> list[_Queued]:
+        size_bytes = 0
+        for count, queued in enumerate(self._queue):
+            if size_bytes > BATCH_BYTES:
+                return self._queue[:count]
+            size_bytes += len(queued.encoded)
+        return self._queue[:]
+
+    async def _commit(self, conn: Connection, batch: list[_Queued]) -> None:
+        """`batch` is the front of the queue."""
+        try:
+            rows = await _save_all(conn, [queued.encoded for queued in batch])
+        except _REFUSALS as error:
+            if len(batch) == 1:
+                return self._queue.pop(0).answer.set_exception(unstorable(error))
+            await self._commit(conn, batch[: len(batch) // 2])
+            return await self._commit(conn, batch[len(batch) // 2 :])
+        del self._queue[: len(batch)]
+        for queued in batch:
+            queued.answer.set_result(rows.get(queued.lease))
+
+
+async def save_in(conn: Connection, write: Write) -> Row | None:
+    """Makes the write part of the caller's transaction."""
+    return (await _save_all(conn, [exact_json.dumps(write)])).get((write.key, write.epoch))
+
+
+def unstorable(error: psycopg.Error) -> Unstorable:
+    return Unstorable(f"the step's result cannot be stored: {error.diag.message_primary}")
+
+
+def run_from(row: dict[str, Any]) -> Run:
+    return msgspec.convert(row, Run)
+
+
+async def _save_all(conn: Connection, encoded: Sequence[bytes]) -> dict[tuple[str, int], Row]:
+    writes = (b"[" + b",".join(encoded) + b"]").decode()
+    return {(key, epoch): Row(*row) for key, epoch, *row in await fetch_all(conn, SQL["save"], [writes])}

@@ -1,0 +1,71 @@
+"""Which runner holds which run.
+
+- A run is held by at most one runner. Taking it, or taking it away, raises its epoch.
+- A runner's session holds an advisory lock. A run is free once that lock is gone or its lease has lapsed.
+- `concurrency` and `rate_limit` are judged when a run first starts, by one runner at a time.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, fetch_value, named_sql
+from rflow.schemas.workflows import Workflow
+from rflow.sinks.runner.journal import run_from
+from rflow.sinks.steps.progress import Run
+
+SQL = named_sql(__file__)
+
+LEASE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Leases:
+    conn: Connection
+    runner: int
+
+    async def announce(self) -> None:
+        await self.conn.execute(SQL["announce"], {"runner": self.runner})
+
+    async def due(self) -> list[tuple[str, str, float]]:
+        """Each workflow that has a run to take, that run's version, and the seconds until it is due."""
+        return await fetch_all(self.conn, SQL["due"])
+
+    async def take(self, room: Mapping[str, int]) -> list[Run]:
+        """For workflows without limits: up to `room` due runs of each."""
+        return await self._take(room, admitted=room, in_order=False) if room else []
+
+    async def take_limited(self, workflow: Workflow, room: int) -> tuple[list[Run], float | None]:
+        """Also gives the seconds until the rate limit lets another run start, if that is what stopped it."""
+        rate = workflow.rate_limit
+        params = {"workflow": workflow.name, "window_seconds": rate.window_seconds if rate else 0}
+        async with self.conn.transaction():
+            await self.conn.execute(SQL["lock_admission"], params)
+            [(active, recent, seconds)] = await fetch_all(self.conn, SQL["usage"], params)
+            slots = workflow.concurrency - active if workflow.concurrency else room
+            starts = rate.count - recent if rate else room
+            admitted = {workflow.name: max(0, min(room, slots, starts))}
+            runs = await self._take({workflow.name: room}, admitted, in_order=bool(workflow.concurrency))
+            if rate:
+                await self.conn.execute(SQL["count_starts"], params | {"keys": [run.key for run in runs]})
+        return runs, seconds if starts <= 0 else None
+
+    async def renew(self, held: Collection[str]) -> None:
+        await self.conn.execute(SQL["renew"], self._params(held))
+
+    async def free(self, held: Collection[str], *, of_others: bool) -> None:
+        """Frees this runner's rows apart from `held`, and with `of_others` those of runners that are gone."""
+        await self.conn.execute(SQL["free"], self._params(held) | {"of_others": of_others})
+
+    def _params(self, held: Collection[str]) -> dict[str, Any]:
+        return {"runner": self.runner, "held": list(held), "lease_seconds": LEASE_SECONDS}
+
+    async def _take(self, room: Mapping[str, int], admitted: Mapping[str, int], in_order: bool) -> list[Run]:
+        wanted = {"workflows": list(room), "room": list(room.values()), "admitted": list(admitted.values())}
+        params = wanted | {"in_order": in_order, "runner": self.runner, "lease_seconds": LEASE_SECONDS}
+        rows = await fetch_dicts(self.conn, SQL["take"], params)
+        return sorted(map(run_from, rows), key=lambda run: run.sequence)
+
+
+async def plan_by_index(conn: Connection) -> None:
+    await fetch_value(conn, SQL["plan_by_index"])

@@ -1,0 +1,149 @@
+-- name: lock
+-- Lets one runner at a time match a step.
+SELECT pg_try_advisory_xact_lock(hashtext('rflow.waits'), hashtext(%(watch)s))
+
+-- name: clocks
+-- Each network's block time. One that has finished holds nothing back.
+SELECT network, CASE WHEN finished THEN %(never)s ELSE block_timestamp END
+FROM rflow.awaited_clocks WHERE watch = %(watch)s
+
+-- name: newly_parked
+-- Parked runs with no key, as far as the oldest run that is on its way to the step. One that has taken a minute
+-- holds up no other. The idle `+ 0` and `|| ''` keep the planner on the small indexes.
+SELECT key, workflow, version, handler, trigger, context, created_at, error, steps, sequence, epoch,
+       (SELECT steps FROM rflow.runs WHERE key = run.parent) AS parent_steps
+FROM rflow.runs AS run
+WHERE awaits = %(watch)s AND join_key IS NULL AND finished_at IS NULL AND NOT paused
+  AND sequence < least(
+      9223372036854775807,
+      (SELECT min(sequence + 0) FROM rflow.runs
+       WHERE runner IS NOT NULL AND workflow || '' = %(workflow)s AND status = 'running'
+         AND started_at > now() - interval '1 minute' AND NOT steps @> %(reached)s),
+      (SELECT min(sequence + 0) FROM rflow.runs
+       WHERE workflow = %(workflow)s AND started_at IS NOT NULL AND finished_at IS NULL
+         AND paused = false AND wake_at <= now() AND status = 'pending'
+         AND started_at > now() - interval '1 minute' AND NOT steps @> %(reached)s)
+  )
+ORDER BY sequence LIMIT %(limit)s
+FOR UPDATE OF run
+
+-- name: new_events
+-- Events with no key. The lock keeps a reorg from deleting one while it is being taken.
+SELECT event_id, block_timestamp, event, error FROM rflow.awaited_events
+WHERE watch = %(watch)s AND join_key IS NULL
+ORDER BY sequence LIMIT %(limit)s
+FOR UPDATE
+
+-- name: key_runs
+-- Stores the runs' keys and windows, and names the runs for which there is an event to judge.
+WITH keyed AS (
+    UPDATE rflow.runs AS run SET join_key = batch.join_key, since = batch.since, deadline = batch.deadline
+    FROM jsonb_to_recordset(%(batch)s)
+        AS batch (id text, join_key text, key text, low text, high text, since bigint, deadline bigint)
+    WHERE run.key = batch.id
+    RETURNING batch.*
+)
+SELECT id FROM keyed, LATERAL (
+    SELECT FROM (
+        SELECT block_timestamp FROM rflow.awaited_events
+        WHERE watch = %(watch)s AND taken_by IS NULL AND join_key = keyed.key
+        UNION ALL
+        SELECT block_timestamp FROM rflow.awaited_events
+        WHERE watch = %(watch)s AND taken_by IS NULL AND join_key < keyed.low
+        UNION ALL
+        SELECT block_timestamp FROM rflow.awaited_events
+        WHERE watch = %(watch)s AND taken_by IS NULL AND join_key >= keyed.high
+    ) AS possible
+    WHERE block_timestamp BETWEEN keyed.since AND keyed.deadline LIMIT 1
+) AS found
+
+-- name: key_events
+-- Stores the events' keys, and names the events for which there is a run to judge.
+WITH keyed AS (
+    UPDATE rflow.awaited_events AS event SET join_key = batch.join_key
+    FROM jsonb_to_recordset(%(batch)s) AS batch (id text, join_key text, key text, low text, high text, since bigint)
+    WHERE event.watch = %(watch)s AND event.event_id = batch.id
+    RETURNING batch.*
+)
+SELECT id FROM keyed, LATERAL (
+    SELECT FROM (
+        (SELECT since, deadline FROM rflow.runs
+         WHERE awaits = %(watch)s AND finished_at IS NULL AND join_key = keyed.key ORDER BY sequence)
+        UNION ALL
+        (SELECT since, deadline FROM rflow.runs
+         WHERE awaits = %(watch)s AND finished_at IS NULL AND join_key < keyed.low ORDER BY join_key)
+        UNION ALL
+        (SELECT since, deadline FROM rflow.runs
+         WHERE awaits = %(watch)s AND finished_at IS NULL AND join_key >= keyed.high ORDER BY join_key)
+        OFFSET 0
+    ) AS possible
+    WHERE keyed.since BETWEEN possible.since AND possible.deadline LIMIT 1
+) AS found
+
+-- name: events_for_run
+-- A page of the untaken events that may wake a run, earliest first.
+WITH possible AS (
+    (SELECT event_id, sequence FROM rflow.awaited_events
+     WHERE watch = %(watch)s AND taken_by IS NULL AND join_key = %(key)s AND sequence > %(after)s
+       AND block_timestamp BETWEEN %(since)s AND %(deadline)s
+     ORDER BY sequence LIMIT %(limit)s)
+    UNION ALL
+    SELECT event_id, sequence FROM (
+        SELECT * FROM rflow.awaited_events WHERE watch = %(watch)s AND taken_by IS NULL AND join_key < %(low)s
+        UNION ALL
+        SELECT * FROM rflow.awaited_events WHERE watch = %(watch)s AND taken_by IS NULL AND join_key >= %(high)s
+    ) AS other_shapes
+    WHERE sequence > %(after)s AND block_timestamp BETWEEN %(since)s AND %(deadline)s
+    ORDER BY sequence LIMIT %(limit)s
+)
+SELECT stored.* FROM possible, LATERAL (
+    SELECT event_id, sequence, event, error FROM rflow.awaited_events
+    WHERE watch = %(watch)s AND event_id = possible.event_id FOR UPDATE
+) AS stored
+ORDER BY stored.sequence
+
+-- name: runs_for_event
+-- A page of the parked runs that an event may wake, oldest first. OFFSET 0 keeps each range on its index.
+WITH possible AS (
+    (SELECT key, sequence FROM (
+        SELECT key, sequence, since, deadline FROM rflow.runs
+        WHERE awaits = %(watch)s AND finished_at IS NULL AND join_key >= %(key)s AND join_key <= %(key)s
+          AND (join_key, sequence) > (%(key)s, %(after)s)
+        ORDER BY join_key, sequence OFFSET 0
+     ) AS same_key
+     WHERE %(since)s BETWEEN since AND deadline LIMIT %(limit)s)
+    UNION ALL
+    SELECT key, sequence FROM (
+        (SELECT key, sequence, since, deadline FROM rflow.runs
+         WHERE awaits = %(watch)s AND finished_at IS NULL AND join_key < %(low)s ORDER BY join_key)
+        UNION ALL
+        (SELECT key, sequence, since, deadline FROM rflow.runs
+         WHERE awaits = %(watch)s AND finished_at IS NULL AND join_key >= %(high)s ORDER BY join_key)
+        OFFSET 0
+    ) AS other_shapes
+    WHERE sequence > %(after)s AND %(since)s BETWEEN since AND deadline
+    ORDER BY sequence LIMIT %(limit)s
+)
+SELECT stored.* FROM possible, LATERAL (
+    SELECT key, workflow, version, handler, trigger, context, created_at, error, steps, sequence, epoch,
+           (SELECT steps FROM rflow.runs WHERE key = run.parent) AS parent_steps
+    FROM rflow.runs AS run WHERE key = possible.key OFFSET 0
+) AS stored
+ORDER BY stored.sequence
+
+-- name: expired
+-- Keyed runs whose last moment is below the clock.
+SELECT key, workflow, version, handler, trigger, context, created_at, steps, epoch FROM rflow.runs
+WHERE awaits = %(watch)s AND join_key IS NOT NULL AND finished_at IS NULL AND deadline < %(clock)s
+ORDER BY deadline LIMIT %(limit)s
+FOR UPDATE
+
+-- name: unpark
+-- Makes a parked run due, unless something else has happened to it.
+UPDATE rflow.runs
+SET steps = %(steps)s, status = 'pending', epoch = epoch + 1, wake_at = now(), awaits = NULL, join_key = NULL
+WHERE key = %(key)s AND epoch = %(epoch)s AND status = 'waiting' AND NOT paused
+
+-- name: take
+-- Uses an event up.
+UPDATE rflow.awaited_events SET taken_by = %(run)s WHERE watch = %(watch)s AND event_id = %(id)s

@@ -1,0 +1,37 @@
+"""What the log and the metrics say about runs."""
+
+import logging
+import time
+
+from rflow.clients import vitals
+from rflow.schemas.redaction import Redactor, printable
+from rflow.schemas.workflows import Handler
+from rflow.sinks.steps.progress import Entry, Run
+
+log = logging.getLogger("rflow")
+
+QUIET_SECONDS = 60  # between warnings about one step, however many runs are retrying it
+
+
+class Reports:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._quiet_until: dict[tuple[str, str], float] = {}
+
+    def leased(self, run: Run) -> None:
+        if run.epoch == 1 and run.handler is Handler.STEPS and (event := run.latest_event):
+            vitals.observe("rflow_block_to_run_seconds", time.time() - event["block_timestamp"])
+
+    def retrying(self, run: Run, entry: Entry) -> None:
+        vitals.count("rflow_step_retries_total", workflow=run.workflow)
+        if time.monotonic() >= self._quiet_until.get((run.workflow, entry.id), 0):
+            self._quiet_until[run.workflow, entry.id] = time.monotonic() + QUIET_SECONDS
+            log.warning("%s", self._line(f"{run.workflow}: {entry.id} will be tried again: {entry.error}"))
+
+    def finished(self, run: Run, status: str, error: str | None) -> None:
+        vitals.count("rflow_runs_finished_total", workflow=run.workflow, status=status)
+        if error is not None:
+            log.error("%s", self._line(f"the run {run.key} failed: {error}"))
+
+    def _line(self, text: str) -> str:
+        return printable(self._redactor.text(text))

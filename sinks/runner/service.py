@@ -1,0 +1,65 @@
+"""Starts and stops the parts of a runner."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from rflow.clients import vitals
+from rflow.clients.kafka import Kafka
+from rflow.clients.postgres import Database
+from rflow.schemas.project import Project
+from rflow.schemas.records import RunCommand
+from rflow.sinks.runner.definitions import Definitions
+from rflow.sinks.runner.dispatcher import Dispatcher
+from rflow.sinks.runner.waits import Waits
+from rflow.sinks.steps.actions import open_actions
+
+_decode_command = msgspec.json.Decoder(RunCommand).decode
+
+
+async def run_runner(project: Project, database: Database, kafka: Kafka) -> None:
+    """Works until it is cancelled. Any number of runners may share a database."""
+    async with open_actions(project, database) as actions:
+        definitions = Definitions(project)
+        dispatcher = Dispatcher(actions, definitions)
+        waits = Waits(project, database, definitions, dispatcher.wake)
+        dispatching = asyncio.create_task(vitals.keep_running("runner", dispatcher.serve))
+        helpers = [
+            asyncio.create_task(vitals.keep_running("runner.commands", partial(_obey, kafka, dispatcher))),
+            asyncio.create_task(vitals.keep_running("runner.waits", waits.serve)),
+            *([asyncio.create_task(actions.payments.shepherd())] if actions.payments else []),
+        ]
+        try:
+            for task in (await asyncio.wait([dispatching, *helpers], return_when=asyncio.FIRST_EXCEPTION))[0]:
+                task.result()
+        finally:
+            await asyncio.gather(_cancel(helpers), _stop(dispatcher, dispatching))
+
+
+async def _stop(dispatcher: Dispatcher, dispatching: asyncio.Task[None]) -> None:
+    await dispatcher.drain()
+    await asyncio.wait([dispatching], timeout=1)
+    await _cancel([dispatching])
+
+
+async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _obey(kafka: Kafka, dispatcher: Dispatcher) -> None:
+    """A command only saves waiting for the next sweep, so nothing depends on its offset."""
+    topic = kafka.topics.runs
+    offsets = {"enable_auto_commit": True, "auto_offset_reset": "earliest"}
+    liveness = {"session_timeout_ms": 6000, "heartbeat_interval_ms": 1000}
+    async with kafka.consumer(topic, group_id=topic, **offsets, **liveness) as consumer:
+        while True:
+            vitals.well("runner.commands")
+            for records in (await consumer.getmany(timeout_ms=5000)).values():
+                for record in records:
+                    with suppress(msgspec.MsgspecError):
+                        dispatcher.wake(_decode_command(record.value or b"").workflow)

@@ -1,0 +1,133 @@
+"""One attempt at a step that reaches outside the journal."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rflow.clients import read_only
+from rflow.clients.postgres import Database
+from rflow.clients.rpc import Rpc, reads
+from rflow.schemas import exact_json
+from rflow.schemas.errors import Unavailable
+from rflow.schemas.project import Project
+from rflow.schemas.steps import HttpCall, Notify, Query, Read, ReadBalance, SendTransaction, Step
+from rflow.schemas.workflows import Handler
+from rflow.sinks.channels import Channels
+from rflow.sinks.steps.http import Http, idempotency_key
+from rflow.sinks.steps.inputs import Inputs
+from rflow.sinks.steps.progress import Run
+
+if TYPE_CHECKING:
+    from rflow.sinks.payments import Payments
+
+TIMEOUT_SECONDS = 30.0
+QUERIES_PER_WORKFLOW = 2  # so that one workflow's slow queries cannot take the whole pool
+
+
+@dataclass(frozen=True)
+class AskAgain:
+    """The step is under way, and nothing has gone wrong."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Actions:
+    project: Project
+    database: Database
+    channels: Channels
+    http: Http
+    rpcs: Mapping[str, Rpc]
+    payments: "Payments | None"
+    storing_state: asyncio.Lock = field(default_factory=asyncio.Lock)  # waiting here holds no connection
+    _querying: defaultdict[str, asyncio.Semaphore] = field(
+        default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(QUERIES_PER_WORKFLOW))
+    )
+
+    async def attempt(self, run: Run, step: Step, inputs: Inputs) -> Any:
+        """The step's output, or `AskAgain`."""
+        match step.action:
+            case Notify(channel):
+                message, timeout_seconds = inputs["message"], step.timeout_seconds
+                return await self.channels.send(channel, run.workflow, run.key, step.label, message, timeout_seconds)
+            case HttpCall():
+                return await self._call(run, step, inputs)
+            case Query():
+                return await self._query(run, step, inputs)
+            case Read(call=call):
+                rpc, abi = self.rpcs[inputs["network"]], self.project.contracts[call.contract].abi
+                return await _in_time(step, reads.read(rpc, inputs["address"], call.function, inputs["args"], abi))
+            case ReadBalance():
+                return await _in_time(step, reads.balance(self.rpcs[inputs["network"]], inputs["balance"]))
+            case SendTransaction() as send:
+                return await _in_time(step, self._pay(run, step, send, inputs))
+        raise AssertionError(f"{step.label} is a step that the runner takes itself")
+
+    async def _call(self, run: Run, step: Step, inputs: Inputs) -> dict[str, Any]:
+        body = exact_json.dumps(inputs["json"]) if "json" in inputs else None
+        ours = {"Idempotency-Key": idempotency_key(self.project.name, run.key, step.label)}
+        ours |= {"Content-Type": "application/json"} if body else {}
+        written = {name.lower() for name in inputs["headers"]}
+        headers = {name: value for name, value in ours.items() if name.lower() not in written} | inputs["headers"]
+        timeout_seconds = step.timeout_seconds or TIMEOUT_SECONDS
+        return await self.http.call(inputs["method"], inputs["url"], headers, body, timeout_seconds)
+
+    async def _query(self, run: Run, step: Step, inputs: Inputs) -> Any:
+        timeout_seconds = step.timeout_seconds or read_only.TIMEOUT_SECONDS
+        try:
+            async with self._querying[run.workflow]:
+                rows = await read_only.run_query(self.database, inputs["sql"], inputs["args"], timeout_seconds)
+        except read_only.QueryTimedOut as error:
+            raise (Unavailable(str(error)) if step.retry else error) from None
+        return read_only.shape(rows)
+
+    async def _pay(self, run: Run, step: Step, send: SendTransaction, inputs: Inputs) -> Any:
+        from rflow.sinks.payments import Order, Pending
+
+        assert self.payments, "a step's signer is one of the project's"
+        order = Order(
+            run_key=run.key,
+            step=step.label,
+            network=inputs["network"],
+            signer=send.signer,
+            to=inputs["to"],
+            data=bytes.fromhex(inputs["data"][2:]),
+            value=inputs["value"],
+            wait_for=send.wait_for,
+            max_age_seconds=send.max_age_seconds,
+            events=[] if run.handler is Handler.ON_REORG else run.events,  # orphaned ones never turn canonical
+            triggered_at=run.created_at.timestamp(),
+            abi=self.project.contracts[send.call.contract].abi if send.call else None,
+        )
+        outcome = await self.payments.advance(order)
+        return AskAgain(outcome.seconds) if isinstance(outcome, Pending) else outcome
+
+
+@asynccontextmanager
+async def open_actions(project: Project, database: Database) -> AsyncIterator[Actions]:
+    async with AsyncExitStack() as stack:
+        channels = await stack.enter_async_context(Channels(project))
+        http = Http(project.redactor)
+        stack.push_async_callback(http.close)
+        rpcs = {name: await stack.enter_async_context(Rpc(network)) for name, network in project.networks.items()}
+        yield Actions(project, database, channels, http, rpcs, _payments(project, database, rpcs))
+
+
+def _payments(project: Project, database: Database, rpcs: Mapping[str, Rpc]) -> "Payments | None":
+    if not project.signers:
+        return None
+    from rflow.sinks.payments import Payments  # the signing libraries are slow to import
+
+    return Payments(project, database, rpcs)
+
+
+async def _in_time(step: Step, attempt: Awaitable[Any]) -> Any:
+    timeout_seconds = step.timeout_seconds or TIMEOUT_SECONDS
+    try:
+        async with asyncio.timeout(timeout_seconds):
+            return await attempt
+    except TimeoutError:
+        raise Unavailable(f"the attempt did not finish within {timeout_seconds:g}s") from None

@@ -1,0 +1,116 @@
+"""HTTP requests for webhooks and `http_call`. What is worth a retry is raised as `Unavailable`."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from typing import Any
+from urllib.request import getproxies
+
+import aiohttp
+
+from rflow.schemas import exact_json
+from rflow.schemas.errors import Failure, Unavailable
+from rflow.schemas.keys import digest
+from rflow.schemas.redaction import Redactor, host_of
+from rflow.sinks.steps.retries import Busy
+
+LARGEST_BODY_BYTES = 2**20
+QUOTED_CHARACTERS = 200
+_PASSING_STATUSES = (408, 409, 425, 429)  # 409: the request with this Idempotency-Key is still in progress
+
+
+def idempotency_key(project: str, run_key: str, step: str) -> str:
+    return digest([project, run_key, step])
+
+
+class Http:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # a shared limit would let one slow host hold up the others
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            headers={"User-Agent": "rflow"},
+            trust_env=bool(getproxies()),  # costs a thread hop for each request
+        )
+
+    async def close(self) -> None:
+        if "_session" in vars(self):
+            await self._session.close()
+
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes, timeout_seconds: float) -> None:
+        async with self._reply("POST", url, headers, body, timeout_seconds):
+            pass
+
+    async def call(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout_seconds: float
+    ) -> dict[str, Any]:
+        async with self._reply(method, url, headers, body, timeout_seconds) as reply:
+            content = await _read(reply)
+        if len(content) > LARGEST_BODY_BYTES:
+            raise Failure(f"{host_of(url)} answered {reply.status} with more than {LARGEST_BODY_BYTES:,} bytes")
+        shown = {name.lower(): _text(value) for name, value in reply.headers.items() if name.lower() != "set-cookie"}
+        return {"status": reply.status, "body": _parsed(reply, content), "headers": shown}
+
+    @asynccontextmanager
+    async def _reply(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout_seconds: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """aiohttp's own messages may quote the URL, and with it a key."""
+        try:
+            request = self._session.request(method, url, headers=headers, data=body, allow_redirects=False)
+            async with asyncio.timeout(timeout_seconds), request as reply:
+                if reply.status >= 300:
+                    raise self._refusal(host_of(url), reply, await _read(reply))
+                yield reply
+        except TimeoutError:
+            raise Unavailable(f"{host_of(url)} did not answer within {timeout_seconds:g}s") from None
+        except aiohttp.InvalidURL:
+            raise Failure("the URL is not valid") from None
+        except aiohttp.ClientConnectorError as error:
+            raise Unavailable(f"{host_of(url)} cannot be reached: {error.os_error}") from None
+        except aiohttp.ClientError as error:
+            raise Unavailable(f"{host_of(url)} broke off its answer: {type(error).__name__}") from None
+
+    def _refusal(self, host: str, reply: aiohttp.ClientResponse, content: bytes) -> Failure:
+        quoted = " ".join(self._redactor.text(content.decode(errors="replace")).split())[:QUOTED_CHARACTERS]
+        detail = "redirects are not followed" if reply.status < 400 else quoted
+        message = f"{host} answered {reply.status}" + (f": {detail}" if detail else "")
+        if reply.status >= 500 or reply.status in _PASSING_STATUSES:
+            return Busy(message, _retry_after_seconds(reply.headers.get("Retry-After", "")))
+        return Failure(message)
+
+
+async def _read(reply: aiohttp.ClientResponse) -> bytes:
+    """Stops one byte past the limit."""
+    try:
+        return await reply.content.readexactly(LARGEST_BODY_BYTES + 1)
+    except asyncio.IncompleteReadError as short:
+        return short.partial
+
+
+def _parsed(reply: aiohttp.ClientResponse, content: bytes) -> Any:
+    text = content.decode("utf-8-sig", errors="replace")
+    if reply.content_type.endswith("json"):
+        with suppress(ValueError, ArithmeticError, RecursionError):
+            return exact_json.loads(text)
+    return text
+
+
+def _text(header: str) -> str:
+    return header.encode(errors="replace").decode()
+
+
+def _retry_after_seconds(header: str) -> float:
+    if header.isdecimal():
+        return float(header)
+    try:
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0

@@ -1,0 +1,154 @@
+"""A step's expressions, evaluated and checked. Real runs and rehearsals both go through here."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from rflow.schemas.errors import Failure
+from rflow.schemas.expr import Expression, render
+from rflow.schemas.expr.errors import choices, shorten
+from rflow.schemas.expr.values import key_text
+from rflow.schemas.project import Project
+from rflow.schemas.steps import (
+    Action,
+    Call,
+    Delay,
+    HttpCall,
+    Notify,
+    Query,
+    Read,
+    ReadBalance,
+    SendTransaction,
+    SetState,
+    Step,
+    WaitFor,
+)
+from rflow.sinks.steps.urls import checked_headers, render_url
+
+Context = Mapping[str, Any]
+Inputs = dict[str, Any]
+
+KINDS: Mapping[type, str] = {
+    Notify: "notify",
+    HttpCall: "http_call",
+    Query: "query",
+    Read: "read",
+    ReadBalance: "read",
+    SendTransaction: "send_transaction",
+    WaitFor: "wait_for",
+    SetState: "set_state",
+    Delay: "delay",
+}
+LONGEST_STATE_KEY = 500
+_is_address = re.compile("0x[0-9a-fA-F]{40}").fullmatch
+
+
+def render_inputs(project: Project, action: Action, context: Context) -> Inputs:
+    match action:
+        case Notify(channel, message):
+            return {"channel": channel, "message": render(message.evaluate(context))}
+        case HttpCall():
+            return _request(action, context)
+        case Query(sql, args):
+            return {"sql": sql, "args": _arguments(args, context)}
+        case Read(network, call, address):
+            name = _network(project, network, context)
+            return {"network": name, "address": _target(project, name, call, address, context), **_call(call, context)}
+        case ReadBalance(network, address):
+            return {"network": _network(project, network, context), "balance": _address(address, context)}
+        case SendTransaction():
+            return _transaction(project, action, context)
+        case WaitFor(watches, _, timeout_seconds):
+            events = sorted({f"{source.contract}.{source.event.name}" for watch in watches for source in watch.sources})
+            return {"events": events, "timeout_seconds": timeout_seconds}
+        case SetState(key, value):
+            return {"key": _state_key(key.evaluate(context)), "value": value.evaluate(context)}
+        case Delay(seconds):
+            return {"seconds": seconds}
+
+
+@lru_cache(8192)
+def paths_under(root: str, step: Step) -> tuple[tuple[str, ...], ...]:
+    """What the step reads of a root."""
+    return tuple(path[1:] for expression in _expressions(step) for path in expression.paths if path[0] == root)
+
+
+def _expressions(holder: Step | Action | Call) -> Iterator[Expression]:
+    for value in vars(holder).values():
+        if isinstance(value, Expression):
+            yield value
+        elif type(value) in KINDS or isinstance(value, Call):
+            yield from _expressions(value)
+
+
+def _request(call: HttpCall, context: Context) -> Inputs:
+    headers = checked_headers(call.headers.evaluate(context)) if call.headers else {}
+    body = {"json": call.json.evaluate(context)} if call.json else {}
+    return {"method": call.method, "url": render_url(call.url, context), "headers": headers, **body}
+
+
+def _transaction(project: Project, send: SendTransaction, context: Context) -> Inputs:
+    network = _network(project, send.network, context)
+    return {
+        "network": network,
+        "signer": send.signer,
+        "to": _target(project, network, send.call, send.to, context),
+        **(_call(send.call, context) if send.call else {"data": "0x"}),
+        "value": _wei(send.value.evaluate(context)) if send.value else 0,
+        "wait_for": send.wait_for,
+    }
+
+
+def _call(call: Call, context: Context) -> Inputs:
+    args = _arguments(call.args, context)
+    return {"function": call.function.signature, "args": args, "data": "0x" + call.function.encode(args).hex()}
+
+
+def _arguments(args: Expression | None, context: Context) -> list[Any]:
+    values = args.evaluate(context) if args else []
+    if not isinstance(values, list):
+        raise Failure(f"`args` must be a list, not {_shown(values)}")
+    return values
+
+
+def _network(project: Project, network: Expression, context: Context) -> str:
+    name = render(network.evaluate(context))
+    if name not in project.networks:
+        raise Failure(f"there is no network {_shown(name)}. {choices(name, project.networks)}")
+    return name
+
+
+def _target(project: Project, network: str, call: Call | None, address: Expression | None, context: Context) -> str:
+    if address:
+        return _address(address, context)
+    assert call, "a step names a contract or an address"
+    known = project.contracts[call.contract].addresses.get(network, ())
+    if len(known) != 1:
+        raise Failure(f"{call.contract} has {len(known)} addresses on {network}, and the step needs exactly one")
+    return known[0]
+
+
+def _address(address: Expression, context: Context) -> str:
+    text = render(address.evaluate(context))
+    if not _is_address(text):
+        raise Failure(f"{_shown(text)} is not an address: 0x and 40 hex digits")
+    return text.lower()
+
+
+def _wei(value: Any) -> int:
+    text = render(value)
+    if not re.fullmatch("[0-9]{1,78}", text) or int(text) >= 2**256:
+        raise Failure(f"`value` must be a whole number of wei, from 0 to 2**256 - 1, not {_shown(value)}")
+    return int(text)
+
+
+def _state_key(key: Any) -> str:
+    text = key_text(key)
+    if key is None or isinstance(key, bool | list | dict) or not 0 < len(text) <= LONGEST_STATE_KEY:
+        raise Failure(f"a state key is a number or text of 1 to {LONGEST_STATE_KEY} characters, not {_shown(key)}")
+    return text
+
+
+def _shown(value: Any) -> str:
+    return repr(shorten(render(value), 300))

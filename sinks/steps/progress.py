@@ -1,0 +1,124 @@
+"""Where a run stands, worked out from its journal alone.
+
+- The journal has at most one entry for each step, and only a `waiting` entry ever changes.
+- The first failed step ends its list. `on_failure` follows in the same journal.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from rflow.schemas.steps import Step
+from rflow.schemas.workflows import Handler, Workflow
+
+
+class StepStatus(StrEnum):
+    SUCCEEDED = "succeeded"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    WAITING = "waiting"
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """One element of `rflow.runs.steps`."""
+
+    id: str
+    kind: str
+    status: StepStatus = StepStatus.WAITING
+    attempts: int = 0
+    output: Any = None
+    error: str | None = None
+    started_at: datetime  # the step's `now`
+    finished_at: datetime | None = None
+
+
+class Run(Struct, kw_only=True, eq=False):
+    """A row of `rflow.runs`."""
+
+    key: str
+    workflow: str
+    version: str
+    handler: Handler
+    trigger: dict[str, Any]
+    context: dict[str, Any]
+    created_at: datetime
+    error: str | None = None  # of its filter
+    steps: list[Entry] = []
+    parent_steps: list[Entry] | None = None
+    sequence: int = 0
+    epoch: int = 0
+
+    def entry(self, step: Step) -> Entry | None:
+        return next((entry for entry in self.steps if entry.id == step.label), None)
+
+    def record(self, entry: Entry) -> None:
+        self.steps = [*(other for other in self.steps if other.id != entry.id), entry]
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """The logs that fired it."""
+        listed = [event for event in self.context.get("events", {}).values() if event]
+        return listed or ([self.trigger] if "block_hash" in self.trigger else [])
+
+    @property
+    def latest_event(self) -> dict[str, Any] | None:
+        return max(self.events, key=lambda event: (event["block_timestamp"], *position(event)), default=None)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why a run fails: the root `error`."""
+
+    message: str
+    step: str | None
+
+    def __str__(self) -> str:
+        return f"{self.step}: {self.message}" if self.step else self.message
+
+
+def position(event: Mapping[str, Any]) -> tuple[int, int]:
+    return event["block_number"], event["log_index"]
+
+
+def cause_of(run: Run, workflow: Workflow) -> Cause | None:
+    if run.error is not None:
+        return Cause(run.error, None)
+    for step in workflow.handlers.get(run.handler, ()):
+        if (entry := run.entry(step)) and entry.status is StepStatus.FAILED:
+            return Cause(entry.error or "", entry.id)
+    return None
+
+
+def next_step(run: Run, workflow: Workflow) -> Step | None:
+    """None once the run has ended."""
+    for step in workflow.handlers.get(Handler.ON_FAILURE if cause_of(run, workflow) else run.handler, ()):
+        entry = run.entry(step)
+        if entry is None or entry.status is StepStatus.WAITING:
+            return step
+        if entry.status is StepStatus.FAILED:
+            break
+    return None
+
+
+def context_of(run: Run, workflow: Workflow, now: datetime, state: Mapping[str, Any]) -> dict[str, Any]:
+    """The roots that a step's expressions read."""
+    cause = cause_of(run, workflow)
+    return {
+        "reorg": None,
+        **run.context,
+        "trigger": run.trigger,
+        "steps": _outputs(workflow, [*(run.parent_steps or ()), *run.steps]),
+        "run": {"key": run.key, "workflow": run.workflow},
+        "state": state,
+        "now": int(now.timestamp()),
+        "error": {"message": cause.message, "step": cause.step} if cause else None,
+    }
+
+
+def _outputs(workflow: Workflow, entries: Iterable[Entry]) -> dict[str, Any]:
+    unrun: dict[str, Any] = {step.label: {"output": None} for step in workflow.every_step}
+    return unrun | {entry.id: {"output": entry.output} for entry in entries}

@@ -1,0 +1,30 @@
+"""Whether a failed attempt is followed by another, and when."""
+
+import random
+from collections.abc import Mapping
+
+from rflow.schemas.errors import Unavailable
+from rflow.schemas.steps import HttpCall, Notify, Retry, SendTransaction, Step
+
+FOR_A_DAY = Retry(attempts=10_000, max_backoff_seconds=10)
+FOR_TEN_MINUTES = Retry(attempts=70, max_backoff_seconds=10)
+DEFAULTS: Mapping[type, Retry] = {Notify: FOR_A_DAY, SendTransaction: FOR_A_DAY, HttpCall: Retry(attempts=6)}
+LONGEST_RETRY_AFTER_SECONDS = 3600
+
+
+class Busy(Unavailable):
+    """The server has said how long to stay away."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = min(seconds, LONGEST_RETRY_AFTER_SECONDS)
+
+
+def backoff_seconds(step: Step, attempts: int, error: Exception) -> float | None:
+    """None: the failure is final."""
+    retry = step.retry or DEFAULTS.get(type(step.action), FOR_TEN_MINUTES)
+    if not isinstance(error, Unavailable) or attempts >= retry.attempts:
+        return None
+    doubled = min(retry.backoff_seconds * 2.0 ** min(attempts - 1, 64), retry.max_backoff_seconds)
+    spread = doubled * random.uniform(0.8, 1)  # so that runs which failed together do not all return together
+    return max(spread, error.seconds if isinstance(error, Busy) else 0)
