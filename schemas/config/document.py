@@ -1,0 +1,155 @@
+"""YAML as a tree that remembers lines and spelling. It is built from the parser's events, so no tag is ever obeyed."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from rflow.schemas.config.problems import Report
+from rflow.schemas.expr.errors import shorten
+
+MAX_DEPTH = 64
+MAX_VALUES = 2_000_000  # counting each alias as what it stands for
+MAX_CHARACTERS = 32_000_000
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9](?:_?[0-9])*+(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
+_LONGEST_NUMBER = 1000
+_WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_TEXT_TAG = "tag:yaml.org,2002:str"
+
+
+class Item(NamedTuple):
+    value: Any  # a scalar, a list of items, or a dict of them
+    line: int | None
+    written: str = ""  # of a scalar
+    count: int = 1
+    characters: int = 0
+    depth: int = 0
+
+    @classmethod
+    def of(cls, value: Any) -> "Item":
+        """From plain data, which has no lines."""
+        if isinstance(value, dict):
+            return cls({key: cls.of(inner) for key, inner in value.items()}, None)
+        if isinstance(value, list):
+            return cls([cls.of(inner) for inner in value], None)
+        return cls(value, None, str(value))
+
+    @property
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: inner.plain for key, inner in self.value.items()}
+        return [inner.plain for inner in self.value] if isinstance(self.value, list) else self.value
+
+
+def number_in(text: str) -> int | Decimal | None:
+    if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text):
+        return None
+    number = Decimal(text)
+    return int(number) if number == int(number) else number
+
+
+def read_document(text: str, report: Report) -> Item:
+    try:
+        return _Builder(YAML(typ="safe", pure=True).parse(text), report).document()
+    except MarkedYAMLError as error:
+        raise report.fatal(*_syntax_mistake(error, text.split("\n"))) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise report.fatal(line, f"not valid YAML: it holds the character U+{error.character:04X}") from None
+    except (AssertionError, ValueError, OverflowError):  # how the scanner refuses a version or an escape
+        raise report.fatal(None, "not valid YAML: it has an unknown %YAML version or a bad \\U escape") from None
+
+
+def _syntax_mistake(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    """Leaves out the parser's excerpt, which may hold a secret."""
+    line = min(error.problem_mark.line + 1, len(lines))
+    message = f"not valid YAML: {error.problem}"
+    if error.context and error.context_mark:
+        message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    if "\t" in lines[line - 1]:
+        message += ". Indent with spaces, not tabs"
+    elif "${" in lines[line - 1]:
+        message += ". Put quotes around a value that holds ${...} or ${{ ... }}"
+    return line, message
+
+
+class _Builder:
+    def __init__(self, stream: Iterator[Any], report: Report) -> None:
+        self._stream, self._report = stream, report
+        self._anchors: dict[str, Item] = {}
+
+    def document(self) -> Item:
+        starts = (event for event in self._stream if isinstance(event, events.DocumentStartEvent))
+        documents = [self._item(next(self._stream), 0) for _ in starts]
+        filled = [document for document in documents if document.value is not None]
+        if len(filled) > 1:
+            raise self._report.fatal(filled[1].line, "a second YAML document starts here; remove the `---` above it")
+        return filled[0] if filled else Item({}, 1)
+
+    def _item(self, event: Any, depth: int) -> Item:
+        line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._report.fatal(
+                    line, "this alias has no finished anchor above it; quote text that starts with *"
+                )
+            return self._anchors[event.anchor]
+        if event.tag not in (None, _TEXT_TAG):
+            self._report.add_mistake(line, "YAML tags are not supported; quote text that starts with !")
+        item = self._scalar(event, line) if isinstance(event, events.ScalarEvent) else self._collection(event, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = item
+        return item
+
+    def _scalar(self, event: Any, line: int) -> Item:
+        text = value = event.value
+        if not text.isascii():  # JSON writes an emoji as two escapes
+            text = value = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if not event.style and event.tag is None:
+            number = number_in(text)
+            value = _WORDS.get(text.lower(), text) if number is None else number
+        return Item(value, line, text, 1, len(text))
+
+    def _collection(self, start: Any, depth: int) -> Item:
+        line = start.start_mark.line + 1
+        self._limit(line, depth, MAX_DEPTH, "levels of nesting")
+        items = []
+        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
+            items.append(self._item(event, depth + 1))
+        count = self._limit(line, 1 + sum(item.count for item in items), MAX_VALUES, "values")
+        characters = self._limit(line, sum(item.characters for item in items), MAX_CHARACTERS, "characters")
+        height = self._limit(line, 1 + max((item.depth for item in items), default=0), MAX_DEPTH, "levels of nesting")
+        value = self._mapping(items) if isinstance(start, events.MappingStartEvent) else items
+        return Item(value, line, "", count, characters, height)
+
+    def _limit(self, line: int, amount: int, limit: int, unit: str) -> int:
+        if amount > limit:
+            raise self._report.fatal(line, f"the file, with its aliases, is over the limit of {limit:,} {unit}")
+        return amount
+
+    def _mapping(self, items: list[Item]) -> dict[str, Item]:
+        own: dict[str, Item] = {}
+        merged: dict[str, Item] = {}
+        for key, item in zip(items[::2], items[1::2], strict=True):
+            if isinstance(key.value, dict | list):
+                self._report.add_mistake(key.line, 'a key must be text; an expression is written "${{ ... }}"')
+            elif key.written == "<<":
+                merged = self._merged(item._replace(line=key.line)) | merged
+            elif key.written in own:
+                first = own[key.written].line
+                self._report.add_mistake(key.line, f"duplicate key `{shorten(key.written)}`; it is on line {first} too")
+            else:
+                own[key.written] = item._replace(line=key.line)
+        return merged | own
+
+    def _merged(self, item: Item) -> dict[str, Item]:
+        sources = item.value if isinstance(item.value, list) else [item]
+        if not all(isinstance(source.value, dict) for source in sources):
+            self._report.add_mistake(item.line, "`<<` takes a mapping or a list of mappings, such as `<<: *defaults`")
+            return {}
+        return {key: inner for source in reversed(sources) for key, inner in source.value.items()}

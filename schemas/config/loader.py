@@ -1,0 +1,162 @@
+"""Reads a whole project, section by section. Nothing is returned while the report holds a mistake."""
+
+import io
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rflow.schemas import exact_json
+from rflow.schemas.chains import chain_of
+from rflow.schemas.config import services
+from rflow.schemas.config.catalog import Catalog
+from rflow.schemas.config.contracts import read_contracts
+from rflow.schemas.config.document import Item, read_document
+from rflow.schemas.config.events import read_indexes
+from rflow.schemas.config.files import read_text
+from rflow.schemas.config.nodes import Node, needed
+from rflow.schemas.config.problems import Problem, ProjectError, Report
+from rflow.schemas.config.scopes import HINTS, is_expression, without_secrets
+from rflow.schemas.config.sections import named
+from rflow.schemas.config.shapes import ProjectShape
+from rflow.schemas.config.signers import read_signer
+from rflow.schemas.config.workflows import read_workflow
+from rflow.schemas.errors import Mistake
+from rflow.schemas.expr import Scope
+from rflow.schemas.project import KafkaSettings, Network, Project
+from rflow.schemas.redaction import Redactor
+from rflow.schemas.workflows import Workflow
+
+T = TypeVar("T")
+
+
+def load_project(path: Path, environ: Mapping[str, str]) -> Project:
+    return parse_project(_text_of(path), path, environ)
+
+
+def parse_project(text: str, path: Path, environ: Mapping[str, str]) -> Project:
+    """`path` says where `.env` and relative paths are found."""
+    report = Report(path)
+    environ = {**_dotenv(path.parent / ".env"), **environ}
+    root = Node.read(read_document(text, report), "", report, environ)
+    project = root.attempt(lambda: _project(root, environ))
+    report.raise_mistakes()
+    return needed(project)
+
+
+def restore_workflow(project: Project, name: str, definition: str) -> Workflow:
+    """Compiles a stored `Workflow.definition` against today's contracts, channels, signers and environment."""
+    assert project.compile_workflow, "only a project from a file can restore a workflow"
+    return project.compile_workflow(name, definition)
+
+
+def project_schema() -> dict[str, Any]:
+    schema = ProjectShape.model_json_schema() | {"title": "rflow.yaml", "patternProperties": {"^x-": {}}}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return read_text(path)
+    except Mistake as mistake:
+        raise ProjectError([Problem(path, None, str(mistake))]) from None
+
+
+def _dotenv(path: Path) -> dict[str, str]:
+    if not path.is_file():
+        return {}
+    from dotenv import dotenv_values  # slow to import
+
+    found = dotenv_values(stream=io.StringIO(_text_of(path)))
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _project(root: Node, environ: Mapping[str, str]) -> Project:
+    shape, report = ProjectShape.read(root), root.report
+    kafka = root.attempt(lambda: services.read_kafka(root["kafka"], environ)) or KafkaSettings()
+    database_url = root.attempt(lambda: services.read_database(root["database"], environ))
+    retention = root.attempt(lambda: services.read_retention(root["retention"], kafka))
+    channels = _each(root["channels"].entries(), lambda _, node: services.read_channel(node))
+    catalog = _catalog(root, frozenset(channels))
+    indexes = [each.node.attempt(partial(read_indexes, each, catalog)) for each in catalog.contracts.values()]
+    workflows = _each(named(root["workflows"], "workflow"), partial(read_workflow, catalog=catalog))
+    networks = _complete(catalog.networks)
+    _warn_of_twins(root["networks"], networks)
+    return Project(
+        name=shape.name,
+        path=report.file.absolute(),
+        kafka=kafka,
+        database_url=database_url,
+        retention=needed(retention),
+        networks=networks,
+        contracts={name: declared.contract for name, declared in catalog.contracts.items()},
+        channels=_complete(channels),
+        signers=_complete(catalog.signers),
+        workflows=_complete(workflows),
+        indexes=tuple(watch for watches in indexes for watch in needed(watches)),
+        redactor=Redactor(report.secrets),
+        warnings=tuple(map(str, report.worded(report.warnings))),
+        advice=tuple(map(_advice, networks.values())),
+        compile_workflow=partial(_restored, report.file, catalog, environ),
+    )
+
+
+def _catalog(root: Node, channels: frozenset[str]) -> Catalog:
+    known = {"constants": _constants(root["constants"]), "lists": _lists(root["lists"])}
+    scope = Scope({}, known | {"secrets": _secrets(root["secrets"])}, HINTS)
+    networks = _each(named(root["networks"], "network"), partial(services.read_network, channels=channels))
+    contracts = read_contracts(named(root["contracts"], "contract"), networks)
+    signer = partial(read_signer, contracts=contracts, scope=without_secrets(scope))
+    return Catalog(networks, contracts, channels, _each(named(root["signers"], "signer"), signer), scope)
+
+
+def _each(nodes: Mapping[str, Node], read: Callable[[str, Node], T]) -> dict[str, T | None]:
+    return {name: node.attempt(partial(read, name, node)) for name, node in nodes.items()}
+
+
+def _complete(entries: Mapping[str, T | None]) -> dict[str, T]:
+    return {name: needed(entry) for name, entry in entries.items()}
+
+
+def _constants(node: Node) -> dict[str, Any]:
+    for leaf in filter(is_expression, node.leaves()):
+        leaf.mistake("is a plain value, and cannot hold an expression")
+    return {name: child.data() for name, child in node.entries().items()}
+
+
+def _lists(node: Node) -> dict[str, Any]:
+    lists = _constants(node)
+    for name in [name for name, items in lists.items() if not isinstance(items, list)]:
+        if node[name].given:
+            node[name].mistake(f"must be a list, such as [a, b], not {node[name].shown}")
+        lists[name] = []
+    return lists
+
+
+def _secrets(node: Node) -> dict[str, str]:
+    found = _each(node.entries(), lambda _, child: child.text)
+    secrets = {name: text or "" for name, text in found.items()}
+    node.report.secrets.update(secrets.values(), map(str.strip, secrets.values()))
+    return secrets
+
+
+def _warn_of_twins(node: Node, networks: Mapping[str, Network]) -> None:
+    first: dict[int, str] = {}
+    for name, network in networks.items():
+        if (twin := first.setdefault(network.chain_id, name)) != name:
+            node[name]["chain_id"].warn(f"{twin} has chain id {network.chain_id} too, so their events share ids")
+
+
+def _advice(network: Network) -> str:
+    return (
+        f"{network.name} (chain {network.chain_id}): {chain_of(network.chain_id).advice}. "
+        f"Here `wait_for: confirmed` means `confirmations: {network.confirmations}`."
+    )
+
+
+def _restored(file: Path, catalog: Catalog, environ: Mapping[str, str], name: str, definition: str) -> Workflow:
+    report = Report(file)
+    node = Node.read(Item.of(exact_json.loads(definition)), f"stored workflows.{name}", report, environ)
+    workflow = node.attempt(lambda: read_workflow(name, node, catalog))
+    report.raise_mistakes()
+    return needed(workflow)

@@ -1,0 +1,75 @@
+"""Signers and the limits on what they may do."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+
+from rflow.schemas.config import values
+from rflow.schemas.config.contracts import Declared, read_address
+from rflow.schemas.config.files import existing_file
+from rflow.schemas.config.nodes import Node, needed
+from rflow.schemas.config.scopes import compiled, is_expression
+from rflow.schemas.config.sections import only_key, parsed
+from rflow.schemas.config.shapes import BudgetShape, SignerShape
+from rflow.schemas.errors import Mistake
+from rflow.schemas.expr import Scope, render
+from rflow.schemas.project import Budget, Keystore, Signer
+
+_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
+
+
+def read_signer(name: str, node: Node, contracts: Mapping[str, Declared], scope: Scope) -> Signer:
+    shape = SignerShape.read(node)
+    for key in ("allow", "max_fee_per_gas", "budget"):
+        if key in node.entries() and not node[key].given:
+            node[key].mistake("is empty; give a limit, or remove the key to have none")
+    allow, fee, budget = node["allow"], node["max_fee_per_gas"], node["budget"]
+    allowed = [item.attempt(partial(_allowed, item, contracts)) for item in allow.each()]
+    fee_wei = fee.attempt(lambda: _amount(fee, scope)) if fee.given else None
+    limit = budget.attempt(lambda: _budget(budget, scope)) if budget.given else None
+    secret = _key(node, shape.password)
+    addresses = frozenset[str]().union(*map(needed, allowed)) if allow.given else None
+    return Signer(name, secret, addresses, fee_wei, limit, shape.replace_after)
+
+
+def _key(node: Node, password: str | None) -> str | Keystore:
+    node.report.secrets.add(password or "")
+    if only_key(node, "a signer", ("private_key", "keystore")) == "keystore":
+        if not node["password"].given:
+            node["password"].mistake("is required with a keystore")
+        return Keystore(node["keystore"].require(lambda: existing_file(node["keystore"])), needed(password))
+    if node["password"].given:
+        node["password"].mistake("only a `keystore` has a password")
+    digits = parsed(node["private_key"], _private_key)
+    node.report.secrets.update((digits, digits.lower()))
+    return "0x" + digits.lower()
+
+
+def _private_key(text: str) -> str:
+    found = re.fullmatch(r"(?:0[xX])?([0-9a-fA-F]{64})", text.strip())
+    if not found or not 0 < int(found[1], 16) < _CURVE_ORDER:
+        raise values.Expected("a private key of 64 hex digits")
+    return found[1]
+
+
+def _allowed(node: Node, contracts: Mapping[str, Declared]) -> set[str]:
+    if node.text not in contracts and node.text.lower().startswith("0x"):
+        return {read_address(node)}
+    contract = contracts[node.choice("contract", contracts)].contract
+    if not contract.addresses:
+        raise Mistake(f"contract {contract.name} has no fixed address; list the addresses themselves")
+    return {address for addresses in contract.addresses.values() for address in addresses}
+
+
+def _amount(node: Node, scope: Scope) -> int:
+    if not is_expression(node):
+        return parsed(node, values.wei)
+    amount = render(compiled(node, scope).evaluate({}))
+    return parsed(node, lambda _: values.wei(amount))
+
+
+def _budget(node: Node, scope: Scope) -> Budget:
+    if not node.is_mapping:
+        return Budget(_amount(node, scope))
+    shape = BudgetShape.read(node)
+    return Budget(_amount(node["amount"], scope), shape.window) if node["amount"].given else needed(None)

@@ -1,0 +1,166 @@
+"""One list of steps. Each step sees the outputs of those before it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from rflow.schemas.config import values
+from rflow.schemas.config import workflow_shapes as shapes
+from rflow.schemas.config.calls import probe_type, read_query, read_read, read_send
+from rflow.schemas.config.catalog import Catalog
+from rflow.schemas.config.events import Mention
+from rflow.schemas.config.http_calls import read_http_call
+from rflow.schemas.config.nodes import Node, needed
+from rflow.schemas.config.scopes import (
+    HTTP_REPLY,
+    RECEIPT,
+    compiled,
+    event_type,
+    loosened,
+    optional_condition,
+    optional_value,
+    without_secrets,
+)
+from rflow.schemas.config.sections import only_key, parsed
+from rflow.schemas.expr import ANY, Kind, Record, Scope, Type
+from rflow.schemas.steps import (
+    Action,
+    Delay,
+    HttpCall,
+    Notify,
+    Read,
+    ReadBalance,
+    Retry,
+    SendTransaction,
+    SetState,
+    Step,
+    WaitFor,
+)
+from rflow.schemas.watches import Purpose, Start, Watch
+
+MAX_STEPS = 1000
+
+_ACTIONS = ("notify", "http_call", "query", "read", "send_transaction", "wait_for", "set_state", "delay")
+
+
+@dataclass
+class StepReader:
+    workflow: str
+    catalog: Catalog
+    trigger_watches: Sequence[Watch]
+    labels: set[str]  # of the whole workflow
+    roots: Mapping[str, Type]
+    visible: dict[str, Type]  # `steps`, which grows as they are read
+
+    def read(self, node: Node, handler: str) -> tuple[Step, ...]:
+        if node.given and not isinstance(node.children, list):
+            raise node.refuse(f"must be a list of steps, each starting with `- `, not {node.shown}")
+        if len(node.each()) > MAX_STEPS:
+            raise node.refuse(f"is over the limit of {MAX_STEPS:,} steps")
+        items = enumerate(node.each())
+        steps = [item.attempt(partial(self._step, item, f"{handler}[{place}]")) for place, item in items]
+        return tuple(step for step in steps if step)
+
+    def _step(self, node: Node, place: str) -> Step:
+        shape = shapes.StepShape.read(node)
+        label = shape.id or place
+        if label in self.labels:
+            node["id"].mistake(f"another step of this workflow has the id {node['id'].shown}")
+        self.labels.add(label)
+        scope = replace(self.catalog.scope, roots={**self.roots, "steps": Record(dict(self.visible))})
+        condition = optional_condition(node, "if", scope)
+        retry = node.attempt(lambda: _retry(node["retry"])) if node["retry"].given else None
+        action = node.attempt(lambda: self._action(node, label, scope))
+        if shape.id:
+            result = Record({"output": _output(action)})
+            self.visible[shape.id] = loosened(result) if node["if"].given else result
+        if isinstance(action, WaitFor):
+            return Step(
+                label, replace(action, timeout_seconds=action.timeout_seconds or shape.timeout), condition, retry
+            )
+        return Step(label, needed(action), condition, retry, shape.timeout)
+
+    def _action(self, step: Node, label: str, scope: Scope) -> Action:
+        kind = only_key(step, "a step", _ACTIONS)
+        node = step[kind]
+        match kind:
+            case "notify":
+                return self._notify(node, scope)
+            case "http_call":
+                return read_http_call(node, scope)
+            case "query":
+                return read_query(node, shapes.QueryShape.read(node), scope)
+            case "read":
+                return read_read(node, shapes.ReadShape.read(node), self.catalog, scope)
+            case "send_transaction":
+                return read_send(node, self.catalog, scope)
+            case "wait_for":
+                return self._wait_for(node, label, scope)
+            case "set_state":
+                return _set_state(node, without_secrets(scope))
+        return Delay(parsed(node, partial(values.duration, zero=True)))
+
+    def _notify(self, node: Node, scope: Scope) -> Notify:
+        shapes.NotifyShape.read(node)
+        message = optional_value(node["message"], scope)
+        return Notify(node["channel"].choice("channel", self.catalog.channels), needed(message))
+
+    def _wait_for(self, step: Node, label: str, scope: Scope) -> WaitFor:
+        wait, node = shapes.WaitForShape.read(step), step["event"]
+        shape = shapes.AwaitedEventShape.read(node) if node.given else needed(None)
+        if step["confirmations"].given and node["confirmations"].given:
+            step["confirmations"].mistake("is also given inside `event`; keep one")
+        mention = Mention(node, self.catalog)
+        where = optional_condition(node, "where", without_secrets(scope, event=event_type(mention.events)))
+        alone = where is None or all(path[0] in ("event", "constants", "lists") for path in where.paths)
+        depth = wait.confirmations or shape.confirmations
+        like = Watch(Purpose.WAIT, self.workflow, "", (), label, where if alone else None, depth)
+        watches = mention.watches(like, self._trigger_start)
+        if not node["start_block"].given:
+            self._warn_of_gaps(node, watches)
+        return WaitFor(watches, None if alone else where, wait.timeout)
+
+    def _trigger_start(self, network: str) -> Start:
+        starts = [watch.start for watch in self.trigger_watches if watch.network == network]
+        if "earliest" in starts:
+            return "earliest"
+        numbers = [start for start in starts if isinstance(start, int)]
+        return min(numbers) if numbers else "latest"
+
+    def _warn_of_gaps(self, node: Node, watches: Sequence[Watch]) -> None:
+        late = [watch.network for watch in watches if watch.start == "latest"]
+        if late and any(watch.start != "latest" for watch in self.trigger_watches):
+            node.warn(f"the trigger starts in the past, but {', '.join(late)} is read from now on; give a start_block")
+
+
+def _output(action: Action | None) -> Type:
+    match action:
+        case HttpCall():
+            return HTTP_REPLY
+        case SendTransaction():
+            return RECEIPT
+        case WaitFor(watches):
+            return event_type([source.event for source in watches[0].sources])
+        case Read() | ReadBalance():
+            return probe_type(action)
+    return ANY
+
+
+def _set_state(node: Node, scope: Scope) -> SetState:
+    shapes.SetStateShape.read(node)
+    key = optional_value(node["key"], scope, Kind.TEXT, Kind.NUMBER)
+    if "value" not in node.entries():
+        raise node["value"].refuse("is required. The value to store.")
+    value = compiled(node["value"], scope)
+    return SetState(needed(key), value)
+
+
+def _retry(node: Node) -> Retry:
+    if not node.is_mapping:
+        return Retry(1 + parsed(node, partial(values.integer, highest=1_000_000)))
+    shape = shapes.RetryShape.read(node)
+    only_key(node, "a retry", ("attempts", "max_attempts"))
+    longest = max(shape.backoff, Retry.max_backoff_seconds) if shape.max_backoff is None else shape.max_backoff
+    if longest < shape.backoff and node["backoff"].given:
+        node["max_backoff"].mistake(f"{node['max_backoff'].shown} is shorter than backoff")
+    return Retry(needed(shape.attempts or shape.max_attempts), min(shape.backoff, longest), longest)

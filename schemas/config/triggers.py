@@ -1,0 +1,171 @@
+"""Triggers, and what each lets its workflow's steps see."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from rflow.schemas.config import workflow_shapes as shapes
+from rflow.schemas.config.calls import probe_type, read_query, read_read
+from rflow.schemas.config.catalog import Catalog
+from rflow.schemas.config.events import Mention
+from rflow.schemas.config.nodes import Node, needed
+from rflow.schemas.config.scopes import HINTS, event_type, optional_condition, optional_value, without_secrets
+from rflow.schemas.config.sections import only_key
+from rflow.schemas.errors import Mistake
+from rflow.schemas.expr import ANY, NUMBER, TEXT, Nullable, Record, Scope, Type
+from rflow.schemas.steps import Query, Read, ReadBalance
+from rflow.schemas.watches import Phase, Purpose, Watch
+from rflow.schemas.workflows import (
+    AllTrigger,
+    AnyTrigger,
+    EventTrigger,
+    ListedEvent,
+    PollTrigger,
+    ScheduleTrigger,
+    Throttle,
+    Trigger,
+)
+
+_PHASES = {
+    "confirmed": (Phase.CONFIRMED,),
+    "unconfirmed": (Phase.UNCONFIRMED,),
+    "both": (Phase.UNCONFIRMED, Phase.CONFIRMED),
+}
+_COMPOSITE_HINTS = dict.fromkeys(
+    (*HINTS, "constants", "lists"), "a composite `where` sees only `event` and, in an `all`, `events.<earlier id>`"
+)
+
+
+@dataclass
+class TriggerReader:
+    """`roots` is filled in as far as the trigger can be read, so that the steps are checked in any case."""
+
+    workflow: str
+    catalog: Catalog
+    roots: dict[str, Type]
+    throttle: Throttle | None = None
+
+    @classmethod
+    def of(cls, workflow: str, catalog: Catalog) -> "TriggerReader":
+        return cls(workflow, catalog, {"trigger": ANY, "events": ANY})
+
+    def read(self, node: Node) -> Trigger:
+        shapes.TriggerShape.read(node)
+        match kind := only_key(node, "a trigger", tuple(shapes.TriggerShape.model_fields)):
+            case "event":
+                return self._event(node[kind])
+            case "all" | "any":
+                return self._all(node[kind]) if kind == "all" else self._any(node[kind])
+            case "schedule":
+                self.roots = {"trigger": Record({"schedule": Record({"slot": TEXT})})}
+                return _schedule(node[kind])
+        return self._poll(kind, node[kind])
+
+    def _event(self, node: Node) -> EventTrigger:
+        shape = shapes.EventShape.read(node)
+        mention = Mention(node, self.catalog)
+        self.roots = {"trigger": event_type(mention.events, phase=TEXT)}
+        scope = without_secrets(self.catalog.scope, trigger=event_type(mention.events))
+        where = optional_condition(node, "where", scope)
+        self._read_throttle(node["throttle"])
+        if shape.run_on == "both" and shape.confirmations == 0:
+            node["run_on"].warn("with no `confirmations`, both phases fire at head")
+        like = Watch(Purpose.EVENT, self.workflow, "", (), None, where, shape.confirmations, _PHASES[shape.run_on])
+        return EventTrigger(mention.watches(like))
+
+    def _any(self, node: Node) -> AnyTrigger:
+        shapes.AnyShape.read(node)
+        return AnyTrigger(self._listed(node, Purpose.ANY))
+
+    def _all(self, node: Node) -> AllTrigger:
+        shape = shapes.AllShape.read(node)
+        count = len(node["events"].each())
+        if not shape.ordered and count != 2:
+            node["ordered"].mistake(f"`ordered: false` takes exactly two events, not {count}")
+        if count == 1:
+            node.warn(
+                "an `all` of one event is just an `event` trigger; "
+                "to react to a follow-up event, use an `event` trigger and a `wait_for` step"
+            )
+        return AllTrigger(self._listed(node, Purpose.ALL), shape.within, shape.ordered)
+
+    def _listed(self, node: Node, purpose: Purpose) -> tuple[ListedEvent, ...]:
+        items = node["events"].each()
+        if not items:
+            raise node["events"].refuse("needs at least one event") if node["events"].given else needed(None)
+        earlier: dict[str, Mention] = {}
+        listed = [item.attempt(partial(self._listing, item, purpose, earlier)) for item in items]
+        if len(earlier) == len(items):
+            self.roots = _composite_roots(earlier, purpose)
+        self._read_throttle(node["throttle"])
+        return tuple(map(needed, listed))
+
+    def _listing(self, item: Node, purpose: Purpose, earlier: dict[str, Mention]) -> ListedEvent:
+        listing, node = shapes.ListingShape.read(item), item["event"]
+        shape = shapes.ListedEventShape.read(node) if node.given else needed(None)
+        mention = Mention(node, self.catalog)
+        roots = {"event": event_type(mention.events)}
+        if purpose is Purpose.ALL and earlier:
+            roots["events"] = Record({key: event_type(other.events) for key, other in earlier.items()})
+        where = optional_condition(node, "where", Scope(roots, {}, _COMPOSITE_HINTS))
+        if earlier.setdefault(listing.id, mention) is not mention:
+            item["id"].mistake(f"another listed event has the id {item['id'].shown}")
+        like = Watch(purpose, self.workflow, "", (), listing.id, confirmations=shape.confirmations)
+        if where and any(path[0] == "events" for path in where.paths):
+            return ListedEvent(listing.id, mention.watches(like), where)
+        return ListedEvent(listing.id, mention.watches(replace(like, where=where)))
+
+    def _read_throttle(self, node: Node) -> None:
+        if not node.given:
+            return
+        with node.checking():
+            shape = shapes.ThrottleShape.read(node)
+            key = optional_value(node["key"], without_secrets(self.catalog.scope, **self.roots))
+            if key and key.is_constant:
+                node["key"].warn("is the same for every event; an expression is written ${{ ... }}")
+            if node["threshold"].given:
+                threshold = shapes.LimitShape.read(node["threshold"])
+                self.throttle = Throttle(threshold.count, threshold.window, shape.cooldown, key)
+
+    def _poll(self, kind: str, node: Node) -> PollTrigger:
+        shape = shapes.QueryTriggerShape.read(node) if kind == "query" else shapes.ReadTriggerShape.read(node)
+        probe = node.attempt(lambda: self._probe(node, shape))
+        output = probe_type(probe)
+        self.roots = {"trigger": Record({"args": Record({"output": output}), kind: Record({"observed_at": TEXT})})}
+        scope = without_secrets(self.catalog.scope, output=output, result=output, now=NUMBER)
+        condition = optional_condition(node, "condition", scope) if node["condition"].given else None
+        return PollTrigger(needed(probe), shape.every, needed(condition), shape.mode)
+
+    def _probe(self, node: Node, shape: shapes.QueryShape | shapes.ReadShape) -> Query | Read | ReadBalance:
+        if isinstance(shape, shapes.QueryShape):
+            return read_query(node, shape, self.catalog.scope)
+        return read_read(node, shape, self.catalog, self.catalog.scope)
+
+
+def _composite_roots(listed: dict[str, Mention], purpose: Purpose) -> dict[str, Type]:
+    types = {key: event_type(mention.events) for key, mention in listed.items()}
+    known = all(mention.events for mention in listed.values())
+    every = [event for mention in listed.values() for event in mention.events or ()]
+    return {
+        "trigger": event_type(every if known else None, phase=TEXT),
+        "events": Record({key: Nullable(type_) if purpose is Purpose.ANY else type_ for key, type_ in types.items()}),
+    }
+
+
+def _schedule(node: Node) -> ScheduleTrigger:
+    shape = shapes.ScheduleShape.read(node)
+    with node["cron"].checking():
+        _check_cron(shape.cron, node["cron"].shown)
+    return ScheduleTrigger(shape.cron.strip(), shape.missed)
+
+
+def _check_cron(cron: str, shown: str) -> None:
+    from croniter import CroniterBadDateError, croniter  # slow to import, and most projects have no schedule
+
+    if len(cron) > 1000 or not croniter.is_valid(cron.strip()):
+        raise Mistake(f"must be a cron expression (minute hour day month weekday) such as `0 9 * * 1-5`, not {shown}")
+    if any(field[0] in "rR" for field in cron.split()):
+        raise Mistake(f"{shown} has a random field, so its slots would differ after a restart")
+    try:
+        croniter(cron.strip(), 0).get_next()
+    except CroniterBadDateError:
+        raise Mistake(f"{shown} names a date that never comes") from None

@@ -1,0 +1,113 @@
+"""A workflow: its trigger, its lists of steps, and the risks in how they are put together."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from rflow.schemas import exact_json
+from rflow.schemas.config.catalog import Catalog
+from rflow.schemas.config.nodes import Node, needed
+from rflow.schemas.config.scopes import ERROR, REORG, RUN_ROOTS, loosened
+from rflow.schemas.config.steps import StepReader
+from rflow.schemas.config.triggers import TriggerReader
+from rflow.schemas.config.workflow_shapes import LimitShape, WorkflowShape
+from rflow.schemas.expr import Nullable, Type
+from rflow.schemas.steps import SendTransaction, Step
+from rflow.schemas.watches import Phase, Watch
+from rflow.schemas.workflows import AllTrigger, Handler, RateLimit, Workflow
+
+# The lists whose outputs each list can read. They come before it here.
+_SEES = {
+    Handler.STEPS: (),
+    Handler.ON_TIMEOUT: (),
+    Handler.ON_REORG: (Handler.STEPS,),
+    Handler.ON_RETURN: (Handler.STEPS,),
+    Handler.ON_FAILURE: (Handler.STEPS, Handler.ON_TIMEOUT),
+}
+
+
+def read_workflow(name: str, node: Node, catalog: Catalog) -> Workflow:
+    shape = WorkflowShape.read(node)
+    reader = TriggerReader.of(name, catalog)
+    trigger = node.attempt(lambda: reader.read(node["trigger"])) if node["trigger"].given else None
+    watches = Workflow(name, trigger).trigger_watches if trigger else ()
+    handlers = _handlers(name, node, catalog, reader.roots, watches)
+    limit = node.attempt(lambda: _rate_limit(node["rate_limit"])) if node["rate_limit"].given else None
+    if not any(node[handler].given for handler in Handler):
+        node["steps"].mistake("is required. What a run does, in order.")
+    definition = exact_json.dumps(node.item.plain).decode()
+    limits = (reader.throttle, shape.reorg_grace, limit, shape.concurrency)
+    workflow = Workflow(name, needed(trigger), handlers, *limits, definition)
+    _warn_of_idle_handlers(node, workflow)
+    _warn_of_payments_at_head(node, workflow)
+    _warn_of_depths(node, workflow, catalog)
+    return workflow
+
+
+def _rate_limit(node: Node) -> RateLimit:
+    shape = LimitShape.read(node)
+    return RateLimit(shape.count, shape.window)
+
+
+def _handlers(
+    name: str, node: Node, catalog: Catalog, roots: Mapping[str, Type], watches: tuple[Watch, ...]
+) -> dict[Handler, tuple[Step, ...]]:
+    labels: set[str] = set()
+    outputs: dict[Handler, dict[str, Type]] = {}
+    handlers = {}
+    for handler in (handler for handler in _SEES if node[handler].given):
+        seen = {key: loosened(type_) for other in _SEES[handler] for key, type_ in outputs.get(other, {}).items()}
+        reader = StepReader(name, catalog, watches, labels, _roots(handler, roots), seen)
+        if steps := node.attempt(partial(reader.read, node[handler], handler.value)):
+            handlers[handler] = steps
+        outputs[handler] = reader.visible
+    return handlers
+
+
+def _roots(handler: Handler, fired: Mapping[str, Type]) -> dict[str, Type]:
+    roots = {**fired, **RUN_ROOTS}
+    match handler:
+        case Handler.ON_REORG | Handler.ON_RETURN:
+            roots["reorg"] = Nullable(REORG) if handler is Handler.ON_RETURN else REORG
+        case Handler.ON_TIMEOUT if "events" in fired:
+            roots["events"] = loosened(fired["events"])
+        case Handler.ON_FAILURE:  # after a failed filter, little of the run exists
+            roots |= {root: loosened(type_) for root, type_ in fired.items()} | {"error": ERROR}
+    return roots
+
+
+def _warn_of_idle_handlers(node: Node, workflow: Workflow) -> None:
+    if Handler.ON_TIMEOUT in workflow.handlers and not isinstance(workflow.trigger, AllTrigger):
+        node[Handler.ON_TIMEOUT].warn("never runs: only an `all` trigger expires; a step's timeout starts on_failure")
+    final = all(w.confirmations == "finalized" and Phase.UNCONFIRMED not in w.phases for w in workflow.trigger_watches)
+    for handler in (Handler.ON_REORG, Handler.ON_RETURN):
+        if handler in workflow.handlers and final:
+            reason = "the trigger has no event" if workflow.polls else "a finalized event is not orphaned"
+            node[handler].warn(f"never runs: {reason}")
+
+
+def _warn_of_payments_at_head(node: Node, workflow: Workflow) -> None:
+    for step in workflow.handlers.get(Handler.STEPS, ()):
+        unguarded = isinstance(step.action, SendTransaction) and step.action.wait_for != "confirmed"
+        if unguarded and any(_may_run_at_head(step, watch) for watch in workflow.trigger_watches):
+            node["trigger"].warn(
+                f"fires at head, and {step.label} sends funds: a reorg can orphan the event after the transaction "
+                "is sent. Set `confirmations`, or `wait_for: confirmed` on the step"
+            )
+
+
+def _may_run_at_head(step: Step, watch: Watch) -> bool:
+    if watch.confirmations == 0 or Phase.CONFIRMED not in watch.phases:
+        return True
+    guards = step.condition.guards if step.condition else ()
+    only_confirmed = any(g.path == ("trigger", "phase") and Phase.UNCONFIRMED not in g.values for g in guards)
+    return Phase.UNCONFIRMED in watch.phases and not only_confirmed
+
+
+def _warn_of_depths(node: Node, workflow: Workflow, catalog: Catalog) -> None:
+    for watch in workflow.watches:
+        network = catalog.networks[watch.network]
+        if network and isinstance(watch.confirmations, int) and watch.confirmations > network.reorg_window:
+            node.warn(
+                f"waits for {watch.confirmations} confirmations, but a reorg deeper than {network.reorg_window} "
+                f"blocks halts {network.name}; raise its reorg_window"
+            )
