@@ -15,8 +15,10 @@ WITH watched AS (
 ), kept (workflow, network, block_number) AS (
     SELECT workflow, network, min(block_number) FROM rflow.claims
     WHERE claimed_at > now() - make_interval(secs => %(seconds)s) OR standing IN ('missing', 'moved')
-       OR run_key IN (SELECT key FROM rflow.runs WHERE finished_at IS NULL)
     GROUP BY workflow, network
+    UNION ALL
+    SELECT claim.workflow, network, block_number FROM rflow.claims AS claim JOIN rflow.runs AS run ON run.key = run_key
+    WHERE finished_at IS NULL
     UNION ALL
     -- A watch that an edit has taken out of its workflow will never move again.
     SELECT workflow, network, block_number FROM watched
