@@ -46,7 +46,7 @@ def probe_type(probe: Query | Read | ReadBalance | None) -> Type:
 
 
 def read_send(node: Node, catalog: Catalog, scope: Scope) -> SendTransaction:
-    shape = SendTransactionShape.read(node)
+    shape = SendTransactionShape.at(node)
     signer = node.attempt(lambda: node["signer"].choice("signer", catalog.signers))
     value = node.attempt(lambda: _value(node["value"], scope)) if node["value"].given else None
     if node["contract"].given:

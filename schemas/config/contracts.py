@@ -65,7 +65,7 @@ def read_contracts(nodes: Mapping[str, Node], networks: Collection[str]) -> dict
 
 def _read(contract: Declared, networks: Collection[str], files: dict[Path, Abi]) -> None:
     node = contract.node
-    ContractShape.read(node)
+    ContractShape.at(node)
     if node["abi"].given:
         contract.abi = node["abi"].attempt(lambda: _abi(node["abi"], files))
     contract.homes = network_list(node["network"], networks)
@@ -77,7 +77,7 @@ def _read(contract: Declared, networks: Collection[str], files: dict[Path, Abi])
         else:
             contract.emitters = dict.fromkeys(networks, _emitters(address))
     elif not node["factory"].given:
-        FactoryShape.read(node["factory"])
+        FactoryShape.at(node["factory"])
 
 
 def network_list(node: Node, networks: Collection[str]) -> list[str]:
@@ -158,7 +158,7 @@ def end_on(node: Node, network: str, networks: Collection[str]) -> int | None:
 
 def _read_factory(contract: Declared, contracts: Mapping[str, Declared], networks: Collection[str]) -> None:
     node = contract.node["factory"]
-    shape = FactoryShape.read(node)
+    shape = FactoryShape.at(node)
     parent = contracts[node["contract"].choice("contract", contracts)]
     if parent.node["factory"].given or None in needed(parent.emitters).values():
         raise node["contract"].refuse(f"a factory needs addresses of its own, and {parent.name} has none")

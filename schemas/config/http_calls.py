@@ -16,7 +16,7 @@ _PAST_THE_HOST = re.compile(r"https?://[^/?#\\]+[/?]", re.IGNORECASE)
 
 
 def read_http_call(node: Node, scope: Scope) -> HttpCall:
-    shape = HttpCallShape.read(node)
+    shape = HttpCallShape.at(node)
     for leaf in (*node["url"].leaves(), *node["headers"].leaves()):
         for value in leaf.expanded.values if leaf.expanded else ():
             node.report.secrets.update(_secrets_in(value))

@@ -72,7 +72,7 @@ def _dotenv(path: Path) -> dict[str, str]:
 
 
 def _project(root: Node, environ: Mapping[str, str]) -> Project:
-    shape, report = ProjectShape.read(root), root.report
+    shape, report = ProjectShape.at(root), root.report
     kafka = root.attempt(lambda: services.read_kafka(root["kafka"], environ)) or KafkaSettings()
     database_url = root.attempt(lambda: services.read_database(root["database"], environ))
     retention = root.attempt(lambda: services.read_retention(root["retention"], kafka))

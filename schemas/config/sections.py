@@ -26,7 +26,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     @classmethod
-    def read(cls, node: Node) -> Self:
+    def at(cls, node: Node) -> Self:
         fields = _fields(cls)
         if not node.is_mapping and node.given:
             raise node.refuse(f"must be a mapping with the keys {', '.join(fields)}, not {node.shown}")

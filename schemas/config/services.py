@@ -35,7 +35,7 @@ _DATABASE_PASSWORD = re.compile(r"://[^:/@]*:(.*)@|[?&]password=([^&]*)|(?:^|\s)
 def read_kafka(node: Node, environ: Mapping[str, str]) -> KafkaSettings:
     if not node.is_mapping:
         return KafkaSettings(_bootstrap(node, environ))
-    shape = shapes.KafkaShape.read(node)
+    shape = shapes.KafkaShape.at(node)
     tls = node["tls"].attempt(lambda: _tls(node["tls"])) if node["tls"].given else None
     sasl = node["sasl"].attempt(lambda: _sasl(node["sasl"])) if node["sasl"].given else None
     bootstrap = _bootstrap(node["bootstrap"], environ)
@@ -71,7 +71,7 @@ def _brokers(text: str) -> str:
 def _tls(node: Node) -> Tls | None:
     if not node.is_mapping:
         return Tls() if parsed(node, values.flag) else None
-    shapes.TlsShape.read(node)
+    shapes.TlsShape.at(node)
     if node["key_file"].given and not node["cert_file"].given:
         node["key_file"].mistake("needs `cert_file` beside it")
     return Tls(*(_optional_file(node[key]) for key in ("ca_file", "cert_file", "key_file")))
@@ -82,7 +82,7 @@ def _optional_file(node: Node) -> Path | None:
 
 
 def _sasl(node: Node) -> Sasl:
-    shape = shapes.SaslShape.read(node)
+    shape = shapes.SaslShape.at(node)
     node.report.secrets.add(shape.password)
     return Sasl(shape.mechanism, shape.username, shape.password)
 
@@ -104,7 +104,7 @@ def _database_url(text: str) -> str:
 
 
 def read_retention(node: Node, kafka: KafkaSettings) -> Retention:
-    shape = shapes.RetentionShape.read(node)
+    shape = shapes.RetentionShape.at(node)
     if shape.claims is None or shape.claims >= kafka.retention_seconds:
         return Retention(shape.runs, shape.claims, shape.events)
     if node["claims"].given:
@@ -115,7 +115,7 @@ def read_retention(node: Node, kafka: KafkaSettings) -> Retention:
 
 
 def read_network(name: str, node: Node, channels: Collection[str]) -> Network:
-    shape = shapes.NetworkShape.read(node)
+    shape = shapes.NetworkShape.at(node)
     if node["rpc"].given and not filled(node["rpc"]):
         node["rpc"].mistake("needs at least one URL, and is empty")
     rpc = [item.attempt(partial(_url, item, ("http", "https"))) for item in filled(node["rpc"])]
@@ -141,13 +141,13 @@ def _url(node: Node, schemes: tuple[str, ...]) -> str:
 
 
 def _stall(node: Node, channels: Collection[str]) -> Stall:
-    shape = shapes.StallShape.read(node)
+    shape = shapes.StallShape.at(node)
     channel = node["notify"].choice("channel", channels)
     return Stall(shape.after, channel)
 
 
 def read_channel(node: Node) -> Channel:
-    shape = shapes.ChannelShape.read(node)
+    shape = shapes.ChannelShape.at(node)
     kind = only_key(node, "a channel", ("webhook", "url", "console"))
     if shape.secret:
         node.report.secrets.update((shape.secret, shape.secret.removeprefix("whsec_")))

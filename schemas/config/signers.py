@@ -19,7 +19,7 @@ _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD036414
 
 
 def read_signer(name: str, node: Node, contracts: Mapping[str, Declared], scope: Scope) -> Signer:
-    shape = SignerShape.read(node)
+    shape = SignerShape.at(node)
     for key in ("allow", "max_fee_per_gas", "budget"):
         if key in node.entries() and not node[key].given:
             node[key].mistake("is empty; give a limit, or remove the key to have none")
@@ -71,5 +71,5 @@ def _amount(node: Node, scope: Scope) -> int:
 def _budget(node: Node, scope: Scope) -> Budget:
     if not node.is_mapping:
         return Budget(_amount(node, scope))
-    shape = BudgetShape.read(node)
+    shape = BudgetShape.at(node)
     return Budget(_amount(node["amount"], scope), shape.window) if node["amount"].given else needed(None)

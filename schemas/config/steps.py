@@ -62,7 +62,7 @@ class StepReader:
         return tuple(step for step in steps if step)
 
     def _step(self, node: Node, place: str) -> Step:
-        shape = shapes.StepShape.read(node)
+        shape = shapes.StepShape.at(node)
         label = shape.id or place
         if label in self.labels:
             node["id"].mistake(f"another step of this workflow has the id {node['id'].shown}")
@@ -89,9 +89,9 @@ class StepReader:
             case "http_call":
                 return read_http_call(node, scope)
             case "query":
-                return read_query(node, shapes.QueryShape.read(node), scope)
+                return read_query(node, shapes.QueryShape.at(node), scope)
             case "read":
-                return read_read(node, shapes.ReadShape.read(node), self.catalog, scope)
+                return read_read(node, shapes.ReadShape.at(node), self.catalog, scope)
             case "send_transaction":
                 return read_send(node, self.catalog, scope)
             case "wait_for":
@@ -101,13 +101,13 @@ class StepReader:
         return Delay(parsed(node, partial(values.duration, zero=True)))
 
     def _notify(self, node: Node, scope: Scope) -> Notify:
-        shapes.NotifyShape.read(node)
+        shapes.NotifyShape.at(node)
         message = optional_value(node["message"], scope)
         return Notify(node["channel"].choice("channel", self.catalog.channels), needed(message))
 
     def _wait_for(self, step: Node, label: str, scope: Scope) -> WaitFor:
-        wait, node = shapes.WaitForShape.read(step), step["event"]
-        shape = shapes.AwaitedEventShape.read(node) if node.given else needed(None)
+        wait, node = shapes.WaitForShape.at(step), step["event"]
+        shape = shapes.AwaitedEventShape.at(node) if node.given else needed(None)
         if step["confirmations"].given and node["confirmations"].given:
             step["confirmations"].mistake("is also given inside `event`; keep one")
         mention = Mention(node, self.catalog)
@@ -147,7 +147,7 @@ def _output(action: Action | None) -> Type:
 
 
 def _set_state(node: Node, scope: Scope) -> SetState:
-    shapes.SetStateShape.read(node)
+    shapes.SetStateShape.at(node)
     key = optional_value(node["key"], scope, Kind.TEXT, Kind.NUMBER)
     if "value" not in node.entries():
         raise node["value"].refuse("is required. The value to store.")
@@ -158,7 +158,7 @@ def _set_state(node: Node, scope: Scope) -> SetState:
 def _retry(node: Node) -> Retry:
     if not node.is_mapping:
         return Retry(1 + parsed(node, partial(values.integer, highest=1_000_000)))
-    shape = shapes.RetryShape.read(node)
+    shape = shapes.RetryShape.at(node)
     only_key(node, "a retry", ("attempts", "max_attempts"))
     longest = max(shape.backoff, Retry.max_backoff_seconds) if shape.max_backoff is None else shape.max_backoff
     if longest < shape.backoff and node["backoff"].given:

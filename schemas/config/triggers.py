@@ -49,7 +49,7 @@ class TriggerReader:
         return cls(workflow, catalog, {"trigger": ANY, "events": ANY})
 
     def read(self, node: Node) -> Trigger:
-        shapes.TriggerShape.read(node)
+        shapes.TriggerShape.at(node)
         match kind := only_key(node, "a trigger", tuple(shapes.TriggerShape.model_fields)):
             case "event":
                 return self._event(node[kind])
@@ -61,7 +61,7 @@ class TriggerReader:
         return self._poll(kind, node[kind])
 
     def _event(self, node: Node) -> EventTrigger:
-        shape = shapes.EventShape.read(node)
+        shape = shapes.EventShape.at(node)
         mention = Mention(node, self.catalog)
         self.roots = {"trigger": event_type(mention.events, phase=TEXT)}
         scope = without_secrets(self.catalog.scope, trigger=event_type(mention.events))
@@ -73,11 +73,11 @@ class TriggerReader:
         return EventTrigger(mention.watches(like))
 
     def _any(self, node: Node) -> AnyTrigger:
-        shapes.AnyShape.read(node)
+        shapes.AnyShape.at(node)
         return AnyTrigger(self._listed(node, Purpose.ANY))
 
     def _all(self, node: Node) -> AllTrigger:
-        shape = shapes.AllShape.read(node)
+        shape = shapes.AllShape.at(node)
         count = len(node["events"].each())
         if not shape.ordered and count != 2:
             node["ordered"].mistake(f"`ordered: false` takes exactly two events, not {count}")
@@ -100,8 +100,8 @@ class TriggerReader:
         return tuple(map(needed, listed))
 
     def _listing(self, item: Node, purpose: Purpose, earlier: dict[str, Mention]) -> ListedEvent:
-        listing, node = shapes.ListingShape.read(item), item["event"]
-        shape = shapes.ListedEventShape.read(node) if node.given else needed(None)
+        listing, node = shapes.ListingShape.at(item), item["event"]
+        shape = shapes.ListedEventShape.at(node) if node.given else needed(None)
         mention = Mention(node, self.catalog)
         roots = {"event": event_type(mention.events)}
         if purpose is Purpose.ALL and earlier:
@@ -118,16 +118,16 @@ class TriggerReader:
         if not node.given:
             return
         with node.checking():
-            shape = shapes.ThrottleShape.read(node)
+            shape = shapes.ThrottleShape.at(node)
             key = optional_value(node["key"], without_secrets(self.catalog.scope, **self.roots))
             if key and key.is_constant:
                 node["key"].warn("is the same for every event; an expression is written ${{ ... }}")
             if node["threshold"].given:
-                threshold = shapes.LimitShape.read(node["threshold"])
+                threshold = shapes.LimitShape.at(node["threshold"])
                 self.throttle = Throttle(threshold.count, threshold.window, shape.cooldown, key)
 
     def _poll(self, kind: str, node: Node) -> PollTrigger:
-        shape = shapes.QueryTriggerShape.read(node) if kind == "query" else shapes.ReadTriggerShape.read(node)
+        shape = shapes.QueryTriggerShape.at(node) if kind == "query" else shapes.ReadTriggerShape.at(node)
         probe = node.attempt(lambda: self._probe(node, shape))
         output = probe_type(probe)
         self.roots = {"trigger": Record({"args": Record({"output": output}), kind: Record({"observed_at": TEXT})})}
@@ -152,7 +152,7 @@ def _composite_roots(listed: dict[str, Mention], purpose: Purpose) -> dict[str, 
 
 
 def _schedule(node: Node) -> ScheduleTrigger:
-    shape = shapes.ScheduleShape.read(node)
+    shape = shapes.ScheduleShape.at(node)
     with node["cron"].checking():
         _check_cron(shape.cron, node["cron"].shown)
     return ScheduleTrigger(shape.cron.strip(), shape.missed)

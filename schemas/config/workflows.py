@@ -26,7 +26,7 @@ _SEES = {
 
 
 def read_workflow(name: str, node: Node, catalog: Catalog) -> Workflow:
-    shape = WorkflowShape.read(node)
+    shape = WorkflowShape.at(node)
     reader = TriggerReader.of(name, catalog)
     trigger = node.attempt(lambda: reader.read(node["trigger"])) if node["trigger"].given else None
     watches = Workflow(name, trigger).trigger_watches if trigger else ()
@@ -44,7 +44,7 @@ def read_workflow(name: str, node: Node, catalog: Catalog) -> Workflow:
 
 
 def _rate_limit(node: Node) -> RateLimit:
-    shape = LimitShape.read(node)
+    shape = LimitShape.at(node)
     return RateLimit(shape.count, shape.window)
 
 
