@@ -53,7 +53,7 @@ def _or_variable(node: Node, name: str, environ: Mapping[str, str]) -> list[Node
 def filled(node: Node) -> list[Node]:
     """The items that are not empty, as `${BACKUP:-}` may be."""
     return [
-        item for item in node.each() if item.children is not None or item.broken or item.given and item.text.strip()
+        item for item in node.each() if item.children is not None or item.broken or (item.given and item.text.strip())
     ]
 
 

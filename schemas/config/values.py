@@ -1,7 +1,6 @@
 """The spellings of names, numbers, durations, blocks and URLs. A refusal says what is expected, not what was given."""
 
 import re
-from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
