@@ -81,15 +81,10 @@ def _read(contract: Declared, networks: Collection[str], files: dict[Path, Abi])
 
 
 def network_list(node: Node, networks: Collection[str]) -> list[str]:
-    if node.given and not node.each():
-        raise node.refuse("needs at least one network")
-    names = [item.attempt(partial(item.choice, "network", networks)) or _empty(item) for item in node.each()]
+    if node.given and not (node.each() and all(item.given for item in node.each())):
+        raise node.refuse("needs at least one network, and no empty item")
+    names = [item.attempt(partial(item.choice, "network", networks)) for item in node.each()]
     return list(dict.fromkeys(map(needed, names)))
-
-
-def _empty(node: Node) -> None:
-    if not node.given:
-        node.mistake("is empty")
 
 
 def by_network(node: Node, networks: Collection[str]) -> dict[str, Node]:

@@ -26,7 +26,7 @@ class Item(NamedTuple):
     value: Any  # a scalar, a list of items, or a dict of them
     line: int | None
     written: str = ""  # of a scalar
-    count: int = 1
+    size: int = 1  # values, itself included
     characters: int = 0
     depth: int = 0
 
@@ -121,7 +121,7 @@ class _Builder:
         items = []
         while not isinstance(event := next(self._stream), events.CollectionEndEvent):
             items.append(self._item(event, depth + 1))
-        count = self._limit(line, 1 + sum(item.count for item in items), MAX_VALUES, "values")
+        count = self._limit(line, 1 + sum(item.size for item in items), MAX_VALUES, "values")
         characters = self._limit(line, sum(item.characters for item in items), MAX_CHARACTERS, "characters")
         height = self._limit(line, 1 + max((item.depth for item in items), default=0), MAX_DEPTH, "levels of nesting")
         value = self._mapping(items) if isinstance(start, events.MappingStartEvent) else items
