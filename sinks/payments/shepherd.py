@@ -106,7 +106,7 @@ class Shepherd:
             return None
         if payment.state is not State.SENT or payment.nonce >= account.pool_nonce:
             payment, objection = await self._tracker.send(payment)
-            if objection and overdue:
+            if objection and overdue and "nonce too low" not in objection.message:  # that is, just mined
                 self._problems.append(f"{payment} is stuck: {objection}")
         underpriced = payment.last.fees.max_fee < account.market.floor
         if underpriced or (overdue and payment.nonce == account.nonce):
