@@ -101,7 +101,9 @@ class OpenCorrelations:
         slots = [self._rules.slots[slot] for slot in log.events]
         places = [self._places(place, slot, log) for place, slot in enumerate(slots) if self._indexes[slot.id]]
         for age, place in places[0] if len(places) == 1 else merge(*places):
-            yield self._at(age), slots[place]
+            correlation = self._at(age)
+            if not (log.deferred and correlation.starter["network"] == log.network and age[2] > log.block_number):
+                yield correlation, slots[place]
 
     def _places(self, place: int, slot: Slot, log: Log) -> Iterator[tuple[Position, int]]:
         return ((age, place) for age in self._ages_for(slot, log))

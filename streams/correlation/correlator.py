@@ -2,6 +2,7 @@
 
 - Logs are taken in the order of their positions, a block at a time, once no watch can deliver an earlier one. So
   neither batching nor a slow network changes what is decided.
+- Where starters come from several networks, a follower left over in its block tries again at the end of its second.
 - A log is waiting, or in one open correlation, or gone. It is in at most one outcome.
 - Before a log is taken, every correlation whose deadline is earlier has expired or been shelved.
 - The two tables hold all the state after every `apply`.
@@ -68,7 +69,7 @@ class Correlator:
         for name, row in waiting_rows.stored().items():
             waiting_rows.delete(name)
             if log := restorer.log(row["events"], row["errors"]):
-                self._waiting.put(log)
+                self._waiting.put(self._rules.deferred(log) if row["deferred"] else log)
         for name, row in open_rows.stored().items():
             open_rows.delete(name)
             match restorer.correlation(row):
@@ -100,11 +101,18 @@ class Correlator:
             return False
         if behind := self._marks.behind(log):
             return self._join_on_tie(log, behind)
-        leftovers = [each for each in self._waiting.take_block(log) if not (self._join(each) or self._start(each))]
-        for leftover in leftovers:
-            if not self._join(leftover) and self._trace:
-                self._note_unmatched(self._trace, leftover)
+        self._take(self._waiting.take_block(log))
         return True
+
+    def _take(self, block: list[Log]) -> None:
+        leftovers = [log for log in block if not (self._join(log) or self._start(log))]
+        for log in leftovers:
+            if self._join(log):
+                continue
+            if self._rules.may_tie_with_starter(log):
+                self._waiting.put(self._rules.deferred(log))
+            elif self._trace:
+                self._note_unmatched(self._trace, log)
 
     def _expire(self, correlation: Correlation) -> bool:
         short = self._marks.not_past(correlation.deadline, correlation.missing)
@@ -185,7 +193,7 @@ class Correlator:
                 elif slot == correlation.opener:
                     self._keep(slot, {slot: log}, slot)
                 else:
-                    self._waiting.put(log)
+                    self._waiting.put(self._rules.log(log.events, {}))
                     self._note(Verdict.FREED, slot, log, correlation)
 
     def _note(self, verdict: Verdict, slot: str, log: Log, correlation: Correlation | None = None) -> None:

@@ -1,7 +1,7 @@
 """An `all` trigger in the terms that matching needs: the order of logs, and what each listed event asks for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rflow.schemas.expr import EvaluationError, Expression, canonical
@@ -21,6 +21,7 @@ class Log:
     position: Position
     events: dict[str, Event]
     errors: dict[str, str] = field(default_factory=dict)
+    deferred: bool = False  # to the end of its second, by a rank above every network's
 
     @property
     def id(self) -> str:
@@ -44,7 +45,7 @@ class Log:
 
     def row(self) -> dict[str, Any]:
         place = {"network": self.network, "block_number": self.block_number, "block_timestamp": self.time}
-        return {**place, "events": self.events, "errors": self.errors}
+        return {**place, "events": self.events, "errors": self.errors, "deferred": self.deferred}
 
 
 class Slot:
@@ -111,6 +112,7 @@ class Rules:
         self.watches: list[Watch] = [watch for listed in trigger.events for watch in listed.watches]
         networks = dict.fromkeys(watch.network for watch in self.watches)
         self.ranks = {network: rank for rank, network in enumerate(networks)}
+        self._last_starter_rank = len(trigger.events[0].watches) - 1 if self.ordered else 0
 
     def position(self, event: Event) -> Position:
         rank = self.ranks[event["network"]]
@@ -120,6 +122,14 @@ class Rules:
         listed = {slot: events[slot] for slot in self.slots if slot in events}
         raised = {slot: errors[slot] for slot in listed if slot in errors}
         return Log(self.position(next(iter(listed.values()))), listed, raised)
+
+    def may_tie_with_starter(self, log: Log) -> bool:
+        """Whether a network that is taken after the log's own can have a starter in the same second."""
+        return log.position[1] < self._last_starter_rank
+
+    def deferred(self, log: Log) -> Log:
+        time, rank, *_ = log.position
+        return replace(log, position=(time, rank + len(self.ranks), *log.position[2:]), deferred=True)
 
     def too_young(self, log: Log) -> tuple[int, ...]:
         """The first position of a starter that the log cannot follow. One is open only after a reorg or an edit."""

@@ -71,9 +71,14 @@ class Model:
             for number, (time, block) in enumerate(chain)
             for log in block
         ]
-        for (time, _, _), block in groupby(sorted(logs, key=lambda each: each[0]), lambda each: each[0]):
+        starter_networks = len(self.trigger.events[0].watches)
+        for time, second in groupby(sorted(logs, key=lambda each: each[0]), lambda each: each[0][0]):
             self.expire(time)
-            for log in [log for _, log in block if not self.join(*log) and not self.start(*log)]:
+            unmatched = []
+            for (_, rank, _), block in groupby(second, lambda each: each[0]):
+                left = [log for _, log in block if not self.join(*log) and not self.start(*log)]
+                unmatched += [log for log in left if not self.join(*log) and rank < starter_networks - 1]
+            for log in unmatched:
                 self.join(*log)
         self.expire(END_OF_TIME)
         return self.outcomes
@@ -94,6 +99,9 @@ class Model:
 
     def join(self, log, slots):
         for held, slot in [(held, slot) for held in self.open for slot in self.ids if slot in set(slots) - set(held)]:
+            starter = next(iter(held.values()))
+            if starter["network"] == log["network"] and starter["block_number"] > log["block_number"]:
+                continue
             try:
                 if not self.satisfied({**held, slot: log}):
                     continue

@@ -73,6 +73,12 @@ def test_a_tie_between_networks_completes_without_another_block():
     assert driver.block("two", 10, b1=7) + driver.block("one", 10, a1=7) == DONE
 
 
+def test_starters_go_first_on_a_tie_whichever_of_their_networks_they_are_on():
+    driver = Driver(workflow(listed("a", "one two"), listed("b", "one two", SAME_KEY)))
+    driver.block("one", 10, b1=7), driver.block("two", 10, a1=7), driver.block("one", 11)
+    assert driver.block("two", 11) == DONE
+
+
 def test_a_timeout_waits_for_the_followers_network_and_no_other():
     driver = Driver(BRIDGE)
     assert driver.block("one", 10, a1=7) + driver.block("two", 110) == []
