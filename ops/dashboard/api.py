@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from rflow.clients.postgres import Connection, fetch_dicts, named_sql
+from rflow.ops.dashboard.ordering import as_declared
 from rflow.ops.dashboard.search import Search, find_runs
 from rflow.ops.dashboard.summaries import network_summary, workflow_summaries
 from rflow.ops.dashboard.throughput import SAMPLE_SECONDS, SAMPLES, Throughput
@@ -58,10 +59,10 @@ class Api:
             if (run := await read_run(conn, key)) is None:
                 raise Mistake(f"there is no run with the key '{key}'")
             [outlook] = await fetch_dicts(conn, SQL["outlook"], {"key": key})
-        return run | outlook
+        return as_declared(self.project, run) | outlook
 
     async def correlations(self, _: Query) -> list[Json]:
-        return await self._listed("correlations")
+        return [as_declared(self.project, row) for row in await self._listed("correlations")]
 
     async def throttles(self, _: Query) -> list[Json]:
         return await self._listed("throttles")

@@ -31,7 +31,7 @@ def project_files(name: str, chain: Chain, starter: Starter, rpc: str | None) ->
     values = {"name": scalar(name), "network": chain.name, "chain_id": chain.id, "fixture": starter.fixture_path}
     return {
         PROJECT_FILE: template("project", **values, watching=starter.yaml, workflow=starter.workflow),
-        starter.fixture_path: _json(starter.fixture),
+        starter.fixture_path: starter.fixture,
         **{path: _json(document) for path, document in starter.files.items()},
         "rflow.schema.json": _json(project_schema()),
         ".gitignore": template("gitignore"),

@@ -32,12 +32,12 @@ class _Template(Template):
 class Starter:
     workflow: str
     yaml: str
-    fixture: dict[str, Any]
+    fixture: str
     files: dict[str, Any] = field(default_factory=dict)
 
     @property
     def fixture_path(self) -> str:
-        return f"fixtures/{self.workflow}.json"
+        return f"fixtures/{self.workflow}.yaml"
 
 
 def template(file: str, /, **values: object) -> str:
@@ -54,8 +54,9 @@ def whale_alert(chain: Chain) -> Starter:
     """On USDC or, where the chain has none of Circle's, on every token."""
     contract, address, decimals = ("USDC", f'"{chain.usdc}"', 6) if chain.usdc else ("Token", "any", 18)
     values = {"contract": contract, "address": address, "decimals": decimals, "floor": WHALE_TOKENS}
-    args = {"from": SENDER, "to": RECEIVER, "value": str(25 * WHALE_TOKENS * 10**decimals)}
-    return Starter("whale", template("whale", network=chain.name, **values), {"trigger": {"args": args}})
+    amounts = {"small": 50 * 10**decimals, "large": 25 * WHALE_TOKENS * 10**decimals}
+    fixture = template("whale_fixture", sender=SENDER, receiver=RECEIVER, **amounts)
+    return Starter("whale", template("whale", network=chain.name, **values), fixture)
 
 
 def event_alert(chain: Chain, address: str, fetched: Fetched) -> Starter:
@@ -74,7 +75,7 @@ def event_alert(chain: Chain, address: str, fetched: Fetched) -> Starter:
         events=_listing(list(events)),
         arguments="".join(f"\n            {param.name}=${{{{ trigger.args.{param.name} }}}}" for param in shown),
     )
-    fixture = {"trigger": {"args": {param.name: _sample(param.stored) for param in shown}}}
+    fixture = template("contract_fixture", args=json.dumps({param.name: _sample(param.stored) for param in shown}))
     return Starter("alert", yaml, fixture, {f"abis/{contract}.json": fetched.abi})
 
 

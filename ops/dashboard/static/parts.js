@@ -5,8 +5,8 @@ export const STATUSES = ["succeeded", "failed", "orphaned", "waiting", "running"
 
 const TONES = {
   good: ["succeeded", "live", "fired"],
-  bad: ["failed", "stalled", "halted", "error"],
-  warn: ["orphaned", "throttled", "paused", "stopped"],
+  bad: ["failed", "stalled", "halted"],
+  warn: ["orphaned", "throttled", "timed out", "paused", "stopped"],
   busy: ["running", "waiting", "catching up", "awaiting depth", "waiting in a correlation"],
 };
 const UNITS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
@@ -39,7 +39,7 @@ export const empty = (text) => h("p", { class: "empty" }, text);
 export const error = (text) => text && h("p", { class: "error" }, text);
 export const card = (...children) => h("div", { class: "card" }, children);
 export const toneOf = (word) => Object.keys(TONES).find((tone) => TONES[tone].includes(word)) ?? "plain";
-export const badge = (word) => h("span", { class: `badge ${toneOf(word.replaceAll("_", " "))}` }, word.replaceAll("_", " "));
+export const badge = (word) => h("span", { class: `badge ${toneOf(word)}` }, word);
 
 export const ago = (time, now) =>
   h("time", { datetime: time, title: instant(time) }, `${rounded(secondsBetween(time, now))} ago`);

@@ -30,8 +30,7 @@ function ending({ status, paused, created_at, finished_at, wake_at }) {
 function causes({ trigger, events }) {
   if (!events) return trigger.tx_hash ? eventCard(trigger) : h("div", { class: "event" }, data(trigger));
   const absent = (id) => h("div", { class: "event" }, h("h3", {}, muted(`${id}: did not match`)));
-  const inOrder = Object.entries(events).sort(([, a], [, b]) => (a?.block_timestamp ?? Infinity) - (b?.block_timestamp ?? Infinity));
-  return inOrder.map(([id, event]) => (event ? eventCard(event, id) : absent(id)));
+  return Object.entries(events).map(([id, event]) => (event ? eventCard(event, id) : absent(id)));
 }
 
 function reorg({ parent, follow_ups, reorg }) {
@@ -52,6 +51,6 @@ function timeline({ steps, created_at, finished_at }, now) {
       h("h3", {}, step.id, muted(` ${step.kind}`, step.attempts > 1 && `, ${step.attempts} attempts`)),
       svg("svg", { viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" }, bar),
       h("time", { title: `Started at ${instant(step.started_at)}` }, duration(secondsBetween(step.started_at, until))),
-      h("div", { class: "outcome" }, error(step.error), step.output !== null && data(step.output)));
+      h("div", { class: "outcome" }, error(step.error), step.output !== null && fields({ output: step.output })));
   })));
 }

@@ -34,7 +34,7 @@ function nothing(params) {
 
 function cause(run) {
   if (!run.tx_hash) return muted(run.key.split(":")[0]);
-  return [`${run.contract}.${run.event} `, muted(`${run.network} ${number(run.block_number)}`)];
+  return [`${run.contract}.${run.event} `, muted(`on ${run.network}, block ${number(run.block_number)}`)];
 }
 
 export const standing = (run) => badge(run.paused && !run.finished_at ? "paused" : run.status);
