@@ -90,6 +90,8 @@ def test_a_reorg_withdraws_the_payout_of_its_orphaned_trigger_and_on_reorg_can_p
     chain.send(vault, "deposit", payer, 1)
     eventually(lambda: made.sql("SELECT status FROM rflow.runs") == [("succeeded",)])
     chain.reorg(2)
-    chain.mine(6)
+    chain.mine()
+    eventually(lambda: made.sql("SELECT paused FROM rflow.runs") == [(True,)])
+    chain.mine(4)
     eventually(lambda: made.sql("SELECT status FROM rflow.runs ORDER BY sequence") == [("orphaned",), ("succeeded",)])
     assert [chain.call(vault, "payments", number) for number in (1, 2)] == [0, 1]
