@@ -94,7 +94,7 @@ class Journal:
             rows = await _save_all(conn, [queued.encoded for queued in batch])
         except _REFUSALS as error:
             if len(batch) == 1:
-                return self._queue.pop(0).answer.set_exception(unstorable(error))
+                return self._queue.pop(0).answer.set_exception(_unstorable(error))
             await self._commit(conn, batch[: len(batch) // 2])
             return await self._commit(conn, batch[len(batch) // 2 :])
         del self._queue[: len(batch)]
@@ -107,7 +107,7 @@ async def save_in(conn: Connection, write: Write) -> Row | None:
     return (await _save_all(conn, [exact_json.dumps(write)])).get((write.key, write.epoch))
 
 
-def unstorable(error: psycopg.Error) -> Unstorable:
+def _unstorable(error: psycopg.Error) -> Unstorable:
     return Unstorable(f"the step's result cannot be stored: {error.diag.message_primary}")
 
 

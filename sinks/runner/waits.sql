@@ -42,7 +42,7 @@ WITH unfinished AS (
     ) AS since
     FROM unfinished
     UNION ALL
-    SELECT false, coalesce(jsonb_path_query_first(value, '$.**{0 to 3}.block_timestamp')::bigint, 0)
+    SELECT false, coalesce((value #> '{matches, 0, event, block_timestamp}')::bigint, 0)
     FROM rflow.held_events WHERE owner = ANY(%(networks)s::text[]) AND watch = ANY(%(triggers)s::text[])
     UNION ALL
     SELECT false, CASE WHEN cursor.key IS NULL OR cursor.next_block IS NOT NULL THEN 0 ELSE coalesce(

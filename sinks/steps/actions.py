@@ -63,7 +63,7 @@ class Actions:
             case ReadBalance():
                 return await _in_time(step, reads.balance(self.rpcs[inputs["network"]], inputs["balance"]))
             case SendTransaction() as send:
-                return await _in_time(step, self._pay(run, step, send, inputs))
+                return await self._pay(run, step, send, inputs)
         raise AssertionError(f"{step.label} is a step that the runner takes itself")
 
     async def _call(self, run: Run, step: Step, inputs: Inputs) -> dict[str, Any]:
@@ -102,8 +102,22 @@ class Actions:
             triggered_at=run.created_at.timestamp(),
             abi=self.project.contracts[send.call.contract].abi if send.call else None,
         )
-        outcome = await self.payments.advance(order)
+        try:
+            outcome = await _in_time(step, self.payments.advance(order))
+        except Unavailable:
+            if await self._may_have_paid(run, step):
+                return AskAgain(1)
+            raise
         return AskAgain(outcome.seconds) if isinstance(outcome, Pending) else outcome
+
+    async def _may_have_paid(self, run: Run, step: Step) -> bool:
+        """Running out of attempts must not fail a step whose money is on its way."""
+        from rflow.sinks.payments.store import Store
+
+        try:
+            return await Store(self.database).of_step(run.key, step.label) is not None
+        except Unavailable:
+            return True
 
 
 @asynccontextmanager

@@ -1,0 +1,113 @@
+import pytest
+from psycopg.types.json import Jsonb
+
+from rflow.sinks.runner import waits
+from tests.harness.runner import GENESIS, Bench, transfer
+
+WATCH = "wait:w:paid"
+SAME_VALUE = "event.args.value == trigger.args.value"
+ALL_KEYED = "SELECT bool_and(join_key IS NOT NULL) FROM rflow.runs WHERE finished_at IS NULL"
+EVENTS_KEYED = "SELECT bool_and(join_key IS NOT NULL) FROM rflow.awaited_events"
+
+
+@pytest.fixture
+async def bench(servers, database_url, webhook):
+    async with Bench(servers, database_url, webhook.url) as made:
+        yield made
+
+
+def waiting(where=SAME_VALUE, network="main"):
+    event = f"{{contract: Token, name: Transfer, network: {network}, where: '${{{{ {where} }}}}'}}"
+    return f"steps: [{{id: paid, wait_for: {{event: {event}, timeout: 100s}}}}]"
+
+
+async def woken_by(bench, key):
+    return (await bench.reaches(key, "succeeded"))["steps"][0]["output"]["id"]
+
+
+@pytest.mark.parametrize("events_first", [True, False])
+@pytest.mark.parametrize("where", [SAME_VALUE, "event.args.value // trigger.args.value == 1"])
+async def test_each_later_event_wakes_the_oldest_run_that_it_satisfies(bench, events_first, where):
+    bench.load(w=waiting(where))
+    others = [transfer(1, 1000, log_index=index) for index in range(30)]
+    keys = await bench.add("w", *others, *(transfer(10, 7, log_index=index) for index in (2, 4, 6)))
+    events = [transfer(9, 7), transfer(10, 7, log_index=2), transfer(11, 3), transfer(12, 7), transfer(13, 7)]
+    if events_first:
+        await bench.arrive(WATCH, *events)
+    bench.start()
+    if not events_first:
+        await bench.holds(ALL_KEYED)
+        await bench.arrive(WATCH, *events)
+    assert [await woken_by(bench, key) for key in keys[30:32]] == ["main:12:0", "main:13:0"]
+    taken = await bench.sql("SELECT taken_by FROM rflow.awaited_events ORDER BY sequence")
+    assert [key for (key,) in taken] == [None, None, None, *keys[30:32]]
+    assert await bench.sql("SELECT count(*) FROM rflow.runs WHERE status = 'waiting'") == [(31,)]
+
+
+async def test_a_timeout_waits_for_the_slowest_network_and_counts_in_block_time(bench):
+    bench.load(w=waiting(network="[main, side]"))
+    on_time, late, open_ended = await bench.add("w", transfer(10, 1), transfer(11, 2), transfer(500, 3))
+    await bench.tick(WATCH, 400)
+    await bench.tick(WATCH, 50, "side")
+    bench.start()
+    await bench.holds(ALL_KEYED)
+    await bench.arrive(WATCH, transfer(9, 1, network="side"), transfer(110, 1, network="side"))
+    await bench.arrive(WATCH, transfer(112, 2, network="side"))
+    await bench.tick(WATCH, 112, "side")
+    assert await woken_by(bench, on_time) == "side:110:0"
+    assert "timeout" in (await bench.reaches(late, "failed"))["error"]
+    assert (await bench.row(open_ended))["status"] == "waiting"
+    for network in ("main", "side"):
+        await bench.tick(WATCH, 400, network, finished=True)
+    assert "end_block" in (await bench.reaches(open_ended, "failed"))["error"]
+
+
+async def test_an_error_in_where_fails_the_run(bench):
+    bench.load(w=waiting("event.args.value // trigger.args.value == 1"))
+    dividing_by_zero, fine, unlucky = await bench.add("w", transfer(1, 0), transfer(2, 5), transfer(3, 5))
+    bench.start()
+    await bench.holds(ALL_KEYED)
+    await bench.arrive(WATCH, transfer(8, 5))
+    await bench.arrive(WATCH, transfer(9, 5), error="the filter raised")
+    assert "zero" in (await bench.reaches(dividing_by_zero, "failed"))["error"]
+    assert await woken_by(bench, fine) == "main:8:0"
+    assert "the filter raised" in (await bench.reaches(unlucky, "failed"))["error"]
+
+
+async def test_a_paused_run_takes_no_event_until_it_resumes(bench):
+    bench.load(w=waiting())
+    [key] = await bench.add("w")
+    bench.start()
+    await bench.holds(ALL_KEYED)
+    await bench.sql("UPDATE rflow.runs SET paused = true RETURNING 1")
+    await bench.arrive(WATCH, transfer(5))
+    await bench.holds(EVENTS_KEYED)
+    assert await bench.sql("SELECT taken_by FROM rflow.awaited_events") == [(None,)]
+    await bench.sql("UPDATE rflow.runs SET paused = false RETURNING 1")
+    assert await woken_by(bench, key) == "main:5:0"
+
+
+async def test_a_parked_run_keeps_its_where_through_an_edit_and_fails_if_its_step_is_removed(bench):
+    bench.load(w=waiting(), gone=waiting())
+    [key], [stranded] = await bench.add("w", transfer(1, 7)), await bench.add("gone")
+    bench.start()
+    await bench.holds(ALL_KEYED)
+    await bench.stop()
+    bench.load(w=waiting("event.args.to == trigger.args.from"))
+    await bench.arrive(WATCH, transfer(4, 8), transfer(5, 7))
+    bench.start()
+    assert await woken_by(bench, key) == "main:5:0"
+    assert "left the project" in (await bench.reaches(stranded, "failed"))["error"]
+
+
+async def test_events_are_pruned_only_below_every_trigger_that_may_want_them(bench, monkeypatch):
+    monkeypatch.setattr(waits, "TIDY_SECONDS", 0)
+    bench.load(w=waiting())
+    await bench.arrive(WATCH, *(transfer(block) for block in (10_000, 20_000, 30_000)))
+    held = {"watch": "event:w", "matches": [{"event": transfer(20_000)}]}
+    for table, entry in [("cursors", {}), ("clocks", {"block_timestamp": GENESIS + 30_000}), ("held_events", held)]:
+        await bench.sql(f"INSERT INTO rflow.{table} VALUES ('main', 'event:w', %s) RETURNING 1", [Jsonb(entry)])
+    bench.start()
+    await bench.holds("SELECT array_agg(block_number ORDER BY 1) = '{20000, 30000}' FROM rflow.awaited_events")
+    await bench.sql("DELETE FROM rflow.held_events RETURNING 1")
+    await bench.holds("SELECT array_agg(block_number) = '{30000}' FROM rflow.awaited_events")
