@@ -39,7 +39,8 @@ def group(*, no_args_is_help: bool = True) -> typer.Typer:
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        # A flag without a default would make typer import pydantic on the way to a command's help.
+        context_settings={"help_option_names": ["-h", "--help"], "default_map": {"help": False}},
     )
 
 
