@@ -1,8 +1,9 @@
 """Turns a chunk's logs into records, in chain order and in segments of whole blocks. No I/O."""
 
 import logging
+import operator
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rflow.clients import vitals
@@ -79,8 +80,8 @@ class Decoder:
         number, block_hash, time = block.number, block.hash, block.timestamp
         records: Records = []
         seen: dict[tuple[str, str, str], int] = {}
-        for (tx_index, log_index, tx_hash, address, data), log in _in_order(logs):
-            topics = log.topics
+        for (tx_index, log_index), log in _in_order(logs):
+            topics, data, address, tx_hash = log.topics, log.data, log.address.lower(), log.transaction_hash.lower()
             topic0 = topics[0].lower()
             if not (found := routes.at.get((topic0, address)) or routes.anywhere.get(topic0)):
                 continue
@@ -115,17 +116,11 @@ class Decoder:
             logger.warning(message, contract, address, name, *topic_counts)
 
 
-def _in_order(logs: list[NodeLog]) -> list[tuple[tuple[int, int, str, str, str], NodeLog]]:
-    """Without repeats. The log index alone does not tell logs apart: on some chains it restarts in each transaction."""
-    return sorted(
-        {
-            (
-                int(log.transaction_index, 16),
-                int(log.log_index, 16),
-                log.transaction_hash.lower(),
-                log.address.lower(),
-                log.data,
-            ): log
-            for log in logs
-        }.items()
-    )
+def _in_order(logs: list[NodeLog]) -> Iterable[tuple[tuple[int, int], NodeLog]]:
+    """Each log once, with its place. On some chains the log index restarts in each transaction."""
+    places = [(int(log.transaction_index, 16), int(log.log_index, 16)) for log in logs]
+    placed = zip(places, logs, strict=True)
+    if all(map(operator.lt, places, places[1:])):
+        return placed
+    distinct = {(at, log.transaction_hash.lower(), log.address.lower(), log.data): (at, log) for at, log in placed}
+    return [distinct[key] for key in sorted(distinct)]

@@ -17,7 +17,8 @@ from rflow.indexer.lanes import Lanes
 from rflow.indexer.ports import Output, Store, Unsettled
 from rflow.indexer.publishing import Publishing
 from rflow.indexer.ranges import Itinerary
-from rflow.indexer.reading import Reader
+from rflow.indexer.reading import Reader, Reading
+from rflow.schemas.errors import Failure
 
 logger = logging.getLogger("rflow")
 
@@ -45,16 +46,15 @@ class Follower:
 
     async def step(self) -> bool:
         """Does one piece of the main stream's work, and says whether there may be more at once."""
-        head = await read_head(self._node, self._network.name)
+        head, ledger = await read_head(self._node, self._network.name), self.ledger
         self._store.polled()
-        if head.number <= self.ledger.cursor.number or self._heartbeat_due():
+        if head.number <= ledger.cursor.number or self._heartbeat_due():
             if await self._took_back(head):
                 return True
-            await self._rest()
-        if head.number > self.ledger.cursor.number:
-            await self._advance(head)
+            await self._announce()
+        await (self._advance(head) if head.number > ledger.cursor.number else ledger.save())
         tags_moved = await self._finality.refresh(head, self._clock())
-        return tags_moved or head.number > self.ledger.cursor.number or not self.ledger.history.holds(head)
+        return tags_moved or head.number > ledger.cursor.number or not ledger.history.holds(head)
 
     async def step_lanes(self) -> bool:
         """The same for the catch-up topic. It may run while `step` does."""
@@ -67,17 +67,16 @@ class Follower:
     def _heartbeat_due(self) -> bool:
         return self._published_at is None or self._clock() - self._published_at >= HEARTBEAT_SECONDS
 
-    async def _rest(self) -> None:
-        """We are on the node's branch: say so if there is news or it is time, and store the cursor."""
+    async def _announce(self) -> None:
+        """We are on the node's branch: say so if there is news or it is time."""
         ledger = self.ledger
         if self._finality.believe(ledger.history, ledger.history.tip.number, deep=False) or self._heartbeat_due():
             await self._publishing.heartbeat(self._output)
             self._published_at = self._clock()
-        await ledger.save()
 
     async def _advance(self, head: Block) -> None:
         ledger, branch = self.ledger, self.ledger.branch
-        reading = await self._reader.read(*self._itinerary.after(ledger.cursor.number, head.number), head, branch)
+        reading = await self._read(head)
         chunk = reading.chunk
         depths = await self._publishing.depths(reading)
         if not await ledger.admit(reading, branch, head):
@@ -89,6 +88,16 @@ class Follower:
                 self._reader.begin(*self._itinerary.after(chunk.span.last, head.number), head, branch)
             await self._publishing.segments(self._output, reading, branch, depths, None)
             ledger.cursor, self._published_at = chunk.end, self._clock()
+
+    async def _read(self, head: Block) -> Reading:
+        ledger = self.ledger
+        try:
+            return await self._reader.read(
+                *self._itinerary.after(ledger.cursor.number, head.number), head, ledger.branch
+            )
+        except Failure:
+            await ledger.save_progress()  # or each new attempt would publish the range before this one again
+            raise
 
     async def _took_back(self, head: Block) -> bool:
         """Returns False if the node has our tip, and raises if it only lags."""

@@ -73,4 +73,5 @@ async def leased(database: Database, network: Network, standing_by: Callable[[],
             yield lease
         finally:
             with suppress(psycopg.Error, TimeoutError):
-                await asyncio.wait_for(conn.execute(SQL["release"], lease.fence), RELEASE_SECONDS)
+                async with asyncio.timeout(RELEASE_SECONDS):
+                    await conn.execute(SQL["release"], lease.fence)

@@ -28,6 +28,7 @@ class Ledger:
         self.history = History(stored.history, network.reorg_window)
         self.children = children
         self.forks: dict[int, int] = {}  # of this epoch's reorgs, by the branch that each began
+        self._stored_cursor = stored.cursor
         self._saved: tuple[Block, int] | None = None
         self._writing = asyncio.Lock()
 
@@ -62,6 +63,11 @@ class Ledger:
             if self._saved != (self.cursor, self.head.number):
                 await self._write(Change(self.cursor, self.head.number, self.history.oldest))
 
+    async def save_progress(self) -> None:
+        """Writes only if the cursor has advanced, so a problem that still stands is not cleared."""
+        if self.cursor.number > self._stored_cursor.number:
+            await self.save()
+
     async def take_back(self, fork: Block) -> Reorg:
         async with self._writing:
             self.branch += 1
@@ -77,4 +83,4 @@ class Ledger:
 
     async def _write(self, change: Change) -> None:
         await self._store.save(change)
-        self._saved = change.cursor, change.head
+        self._stored_cursor, self._saved = change.cursor, (change.cursor, change.head)

@@ -35,7 +35,7 @@ async def open_follower(
     allow_past_payments: bool,
 ) -> Follower:
     network, watches = project.networks[name], project.watches_on(name)
-    stored, head = await store.load(), await read_head(node, name)
+    head, stored = await read_head(node, name), await store.load()
     finality = Finality(node, name, watches)
     await finality.refresh(head, clock())
     deployments = Deployments(node, max([head.number, *(block.number for block in stored.history)]))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -26,7 +27,14 @@ class TopicOutput:
 
 
 def _messages(records: Sequence[LogRecord]) -> Iterator[Message]:
-    encode = msgspec.json.Encoder().encode
+    encode, log_headers = msgspec.json.Encoder().encode, _HEADERS[Log]
     for record in records:
-        key = f"{record.contract}.{record.name}".encode() if type(record) is Log else None
-        yield key, encode(record), _HEADERS[type(record)]
+        if type(record) is Log:
+            yield _key(record.contract, record.name), encode(record), log_headers
+        else:
+            yield None, encode(record), _HEADERS[type(record)]
+
+
+@cache
+def _key(contract: str, event: str) -> bytes:
+    return f"{contract}.{event}".encode()

@@ -102,10 +102,9 @@ class _Indexer:
                         await woken.wait()
 
     async def _complain(self, follower: Follower, lease: Lease, error: Unsettled) -> None:
-        if vitals.problems.get(self.component) != str(error):
-            vitals.ailing(self.component, str(error))
-            await self._report(lease, error)
-            follower.ledger.forget_saved()
+        vitals.ailing(self.component, str(error))
+        await self._report(lease, error)
+        follower.ledger.forget_saved()
 
     async def _catch_up(self, follower: Follower) -> None:
         """A lane that the node cannot serve, as for pruned blocks, is a problem of its own: the head goes on."""

@@ -12,7 +12,10 @@ import pytest
 from rflow.clients.kafka import Kafka
 from rflow.clients.postgres import Database
 from rflow.clients.rpc import Rpc
+from rflow.indexer.chain import BEFORE_GENESIS
+from rflow.indexer.children import Finds
 from rflow.indexer.lease import leased
+from rflow.indexer.ports import Change
 from rflow.indexer.replay import read_range
 from rflow.indexer.rewind import refetch
 from rflow.indexer.service import run_indexer
@@ -21,6 +24,7 @@ from rflow.schemas.errors import Unavailable
 from rflow.schemas.project import KafkaSettings
 from rflow.schemas.records import Log, LogRecord, Progress, Reorg
 from tests.harness import CHAIN
+from tests.harness.fake_chain import TRANSFER, address
 from tests.harness.indexing import on, project_of, values
 from tests.harness.services import delete_topics, sql
 from tests.harness.stream import of_type, surviving
@@ -238,6 +242,26 @@ async def test_children_are_stored_rolled_back_and_served_on_a_lane(rig, anvil):
     assert [log.args["amount0"] for log in of_type(Log, rig.main + rig.catchup)] == ["2", "1"]
 
 
+async def test_a_hundred_thousand_children_are_stored_and_loaded(rig):
+    finds = {"factory": Finds(9, {address(number): number % 10 for number in range(100_000)})}
+    async with leased(rig.database, project_of({"w": on()}).networks["main"], None) as lease:
+        store = PostgresStore(rig.database, lease)
+        await store.save(Change(BEFORE_GENESIS, head=9, oldest=0, finds=finds))
+        assert (await store.load()).children == finds
+
+
+async def test_a_silent_websocket_does_not_stop_the_polling(rig, anvil, proxy):
+    chain = anvil()
+    token, line = chain.deploy("Token"), proxy(chain.ws)
+    project = local(chain, token)
+    rig.start(replace(project, networks={"main": replace(project.networks["main"], ws=line.url)}))
+    await rig.reaches(1)
+    line.freeze()
+    mint(chain, token, 1)
+    await rig.reaches(2)
+    assert values(surviving(rig.main)) == [1]
+
+
 async def test_the_recorded_polygon_reorg_leaves_the_canonical_chain(rig, replay_node):
     node = replay_node("polygon-13522175-13522230", timeline=True)
     project = recorded(node, {"w": on("Any", start_block=node.first)})
@@ -272,6 +296,13 @@ async def test_a_range_of_mainnet_is_read_whole_under_any_cap(replay_node, flags
     node = replay_node(MAINNET, **flags)
     logs = await read(recorded(node, {"w": on()}, {"Token": {"abi": "erc20", "address": USDC}}), 17686110, 17686132)
     assert (len({log.id for log in logs}), sum(values(logs))) == (432, 128161156659586)
+
+
+async def test_logs_that_the_bloom_does_not_show_are_read(replay_node):
+    node = replay_node("polygon-13522111-13522169")
+    served = node.rpc("eth_getLogs", {"fromBlock": hex(node.first), "topics": [TRANSFER]})
+    logs = await read(recorded(node, {"w": on("Any")}), node.first, node.last)
+    assert len(logs) == sum(len(log["topics"]) == 3 for log in served) > 0
 
 
 async def test_the_uniswap_pair_created_in_the_recording_yields_its_swaps(replay_node):

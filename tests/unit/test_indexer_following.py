@@ -1,7 +1,10 @@
 """The stream's contract, starts, reorgs and lanes, with the real follower on an in-memory chain."""
 
+import asyncio
+
 import pytest
 
+from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Mistake
 from rflow.schemas.records import Lane, Log, Mark, Progress, Reorg
 from tests.harness.fake_chain import FakeChain, FakeIndexer, FakeNode, transfer
@@ -273,3 +276,20 @@ async def test_a_lane_that_the_node_cannot_serve_holds_up_no_other(chain):
     with pytest.raises(Failure, match="pruned"):
         await indexer.settle()
     assert values(of_type(Log, indexer.catchup)) == list(range(50, 201))
+
+
+async def test_an_error_while_stopping_does_not_stand_in_for_the_cancellation():
+    started = asyncio.Event()
+
+    async def clumsy():
+        try:
+            started.set()
+            await asyncio.Event().wait()
+        finally:
+            raise Failure("the connection broke as it was closed")
+
+    task = asyncio.create_task(together([clumsy()]))
+    await started.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task

@@ -124,6 +124,29 @@ async def test_a_block_that_cannot_be_had_whole_halts_and_is_never_skipped(chain
         await index(network={"max_logs": 10}, **{cap: 10})
 
 
+async def test_trying_a_halted_network_again_publishes_and_stores_nothing_new(chain):
+    chain.mine(transfer(TOKEN, 1))
+    indexer = FakeIndexer(project_of({"w": on(start_block=0)}), "main", FakeNode(chain, max_logs=1))
+    await indexer.step()
+    chain.mine(transfer(TOKEN, 2), transfer(TOKEN, 3))
+    writes = []
+    for _ in range(2):
+        with pytest.raises(Failure, match="block 2"):
+            await indexer.settle()
+        writes.append(indexer.database.writes)
+    assert (values(of_type(Log, indexer.main)), writes[1]) == ([1], writes[0])
+
+
+async def test_a_log_that_a_successful_answer_left_out_comes_with_a_refetch(chain, index):
+    chain.mine(transfer(TOKEN, 1), transfer(TOKEN, 2))
+    indexer = await index(mangle=lambda logs: logs[1:])
+    [kept] = surviving(indexer.main)
+    indexer.node.mangle = None
+    await indexer.refetch(1)
+    await indexer.settle()
+    assert (values(surviving(indexer.main)), surviving(indexer.main)[1].id) == ([1, 2], kept.id)
+
+
 async def test_a_filter_with_too_many_addresses_is_split(chain, index):
     tokens = [address(0x1000 + number) for number in range(1_200)]
     chain.mine(transfer(tokens[0], 1), transfer(tokens[-1], 2))
