@@ -13,6 +13,7 @@ from rflow.schemas.errors import Mistake
 from rflow.schemas.workflows import Handler
 from rflow.sinks.channels import Channels
 from rflow.sinks.runner.control import cancel_run, retry_run
+from rflow.sinks.runner.leases import Leases
 from tests.harness.runner import ALICE, SECRET, Bench, project_of, transfer
 
 SAY = "steps: [{notify: {channel: hook, message: '${{ trigger.args.value }}'}}]"
@@ -212,6 +213,25 @@ async def test_a_runner_that_lost_its_lease_writes_nothing_and_starts_no_step(be
     await bench.stop()
     assert webhook.messages == ["first", "first", "second 1"]
     assert webhook.keys[0] == webhook.keys[1] != webhook.keys[2]
+
+
+async def test_a_lease_is_renewed_during_a_step_and_a_frozen_runner_keeps_its_run_until_it_lapses(bench, webhook, gate):
+    bench.load(w=SAY)
+    [frozen] = await bench.add("w", transfer(1, 1))
+    async with bench.database.session() as conn:
+        await Leases(conn, runner=7).announce()
+        await Leases(conn, runner=7).take({"w": 1})
+        await bench.sql("UPDATE rflow.runs SET lease_until = now() + '1 hour' RETURNING 1")
+        await bench.add("w", transfer(2, 2))
+        bench.start()
+        await bench.until(lambda: webhook.requests)
+        await bench.sql("UPDATE rflow.runs SET lease_until = now() WHERE runner <> 7 RETURNING 1")
+        await bench.holds("SELECT bool_and(lease_until > now()) FROM rflow.runs")
+        assert webhook.messages == ["2"]
+        await bench.sql("UPDATE rflow.runs SET lease_until = now() WHERE runner = 7 RETURNING 1")
+        gate.set()
+        await bench.reaches(frozen, "succeeded")
+    assert webhook.messages == ["2", "1"]
 
 
 async def test_a_stop_records_the_step_in_flight_and_gives_the_lease_up(bench, webhook, gate):
