@@ -40,7 +40,8 @@ async def run_indexer(
     """Runs until it is cancelled, or raises a `Mistake`."""
     async with Rpc(project.networks[network]) as rpc:
         indexer = _Indexer(project, project.networks[network], RpcNode(rpc), database, kafka, allow_past_payments)
-        await vitals.keep_running(indexer.component, indexer.session)
+        # In a task of its own, which is cancelled again if a library swallows the first cancellation.
+        await together([vitals.keep_running(indexer.component, indexer.session)])
 
 
 @dataclass(frozen=True)
