@@ -7,7 +7,7 @@ READY := .venv/ready
 WORKERS ?= 2
 VYPER_VERSION := 0.4.3
 
-.PHONY: setup demo test test-browser lint contracts
+.PHONY: chaos soak setup demo test test-browser lint contracts
 
 setup: $(READY)
 
@@ -20,6 +20,15 @@ test: $(READY)
 # Needs Chromium on PATH, which only the system's package manager installs.
 test-browser: $(READY)
 	$(BIN)/pytest tests/browser $(ARGS)
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos.fire $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m rflow.ops.bench $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

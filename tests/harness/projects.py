@@ -3,6 +3,7 @@
 import textwrap
 
 from rflow.ops.demo.chain import artifact_path
+from tests.harness.waiting import eventually
 
 USDC = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48"
 ALICE, BOB = "0x" + "a1" * 20, "0x" + "b0" * 20
@@ -34,6 +35,12 @@ def reached(made, block, network="main"):
     clock = made.sql("SELECT block_number FROM rflow.clocks WHERE owner = %s", (network,))
     busy = "SELECT FROM rflow.runs WHERE finished_at IS NULL AND NOT paused UNION ALL SELECT FROM rflow.findings"
     return bool(clock) and clock[0][0] >= block and not made.sql(busy)
+
+
+def outlast_grace(made, chain, reorgs=1):
+    """A reorg's grace counts from the head at which it was seen."""
+    eventually(lambda: made.sql("SELECT count(*) FROM rflow.reorgs") == [(reorgs,)])
+    chain.mine(4)
 
 
 def start_ready(made, *args):

@@ -34,7 +34,7 @@ def sql(url, query, params=None):
     """Run one statement and return its rows as tuples."""
     with psycopg.connect(url, autocommit=True) as connection:
         cursor = connection.execute(query, params)
-        return cursor.fetchall() if cursor.description else []
+        return [] if cursor.description is None else cursor.fetchall()
 
 
 def delete_topics(bootstrap, prefix):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness.projects import ALICE, notify, project_text, reached, start_ready
+from tests.harness.projects import ALICE, notify, outlast_grace, project_text, reached, start_ready
 
 ROWS = "SELECT value FROM rflow_indexer_rflow_idx_token.transfer ORDER BY block_number"
 
@@ -41,7 +41,7 @@ def test_a_reorg_live_or_while_stopped_runs_on_reorg_once_and_never_the_confirme
     chain.send(token, "mint", ALICE, 1)
     eventually(lambda: webhook.messages == ["pay unconfirmed 1"])
     chain.reorg(1)
-    chain.mine(5)
+    outlast_grace(made, chain)
     eventually(lambda: "pay undone 1 above 1" in webhook.messages)
 
     fork = chain.head

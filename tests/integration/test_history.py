@@ -11,7 +11,7 @@ import pytest
 from examples.analytics.totals import read
 from rflow.ops.stack import programs
 from rflow.schemas.record_schemas import record_schemas
-from tests.harness.projects import ALICE, BOB, notify, project_text, reached, start_ready
+from tests.harness.projects import ALICE, BOB, notify, outlast_grace, project_text, reached, start_ready
 from tests.harness.services import delete_topics
 
 ROOT = Path(__file__).parents[2]
@@ -29,10 +29,10 @@ def workflows(floor=10):
           on_reorg: {undo}
         noisy:
           trigger:
-            event: {{ contract: Token, name: Transfer, throttle: {{ threshold: {{ count: 2, window: 1h }}, cooldown: 1h }} }}
+            event: {{ contract: Token, name: Transfer, throttle: {{ threshold: {{ count: 2, window: 1h }} }} }}
           steps: {notify("noisy ${{ trigger.args.value }}")}
         deep:
-          trigger: {{ event: {{ contract: Vault, name: Deposit, confirmations: 500 }} }}
+          trigger: {{ event: {{ contract: Vault, name: Deposit, confirmations: 200 }} }}
           steps: {notify("deep")}
         pair:
           trigger:
@@ -64,7 +64,7 @@ class Story:
         self.sent[30] = self.mint(ALICE, 30)
         eventually(lambda: "pair 30" in webhook.messages and "large 30" in webhook.messages)
         chain.reorg(1)
-        chain.mine(5)
+        outlast_grace(made, chain)
         chain.send(self.vault, "deposit", ALICE, 2)
         self.sent[40] = self.mint(ALICE, 40)
         self.sent["open"] = chain.send(self.vault, "deposit", BOB, 3)["transactionHash"]

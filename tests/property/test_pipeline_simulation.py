@@ -12,6 +12,7 @@ from rflow.streams import ledger, segments, throttle
 from rflow.streams.matcher import clock, cursors, holding, matcher
 from tests.harness.fake_chain import TRANSFER
 from tests.harness.indexing import OTHER_TOKEN, TOKEN
+from tests.harness.models import paired, throttled
 from tests.harness.simulation import CHAIN_IDS, COOLDOWN, COUNT, DEEP, WINDOW, WITHIN, World
 
 FIRST = int(os.environ.get("RFLOW_TEST_FIRST_SEED", 0))
@@ -36,27 +37,6 @@ def transfers(world, name, token=TOKEN):
         for log in block.logs()
         if log.address == token
     ]
-
-
-def throttled(events, key=lambda event: None):
-    fired = []
-    for event in events:
-        times = [earlier.time for earlier in fired if key(earlier) == key(event)]
-        window = []
-        for time in times:
-            window = [*window, time] if window and time < window[0] + WINDOW else [time]
-        if len(window) < COUNT or event.time >= window[-1] + COOLDOWN:
-            fired.append(event)
-    return fired
-
-
-def paired(starters, followers):
-    pairs = {}
-    for follower in followers:
-        fits = (s for s in starters if s.to == follower.to and s.time <= follower.time <= s.time + WITHIN)
-        if starter := next((s for s in fits if s.id not in pairs), None):
-            pairs[starter.id] = follower.id
-    return {starter.id: pairs.get(starter.id) for starter in starters}
 
 
 def runs_of(world, workflow, *handlers):
@@ -95,7 +75,7 @@ def check_pairs(world, workflow, starters, followers, exact):
     assert all(final[event["id"]] == event["block_hash"] for both in live for event in both.values() if event)
     assert {starter.id for starter in starters} <= {event["id"] for event in events}
     if exact:
-        assert {both["a"]["id"]: both["b"] and both["b"]["id"] for both in live} == paired(starters, followers)
+        assert {both["a"]["id"]: both["b"] and both["b"]["id"] for both in live} == paired(starters, followers, WITHIN)
 
 
 def check(world):
@@ -110,8 +90,8 @@ def check(world):
     check_deep(world, "both", main)
     check_deep(world, "flaky", main)
     check_deep(world, "final", [event for event in main if 4 <= event.block <= 20])
-    check_deep(world, "throttled", throttled(main, lambda event: event.to))
-    check_deep(world, "late", throttled(other))
+    check_deep(world, "throttled", throttled(main, COUNT, WINDOW, COOLDOWN, lambda event: event.to))
+    check_deep(world, "late", throttled(other, COUNT, WINDOW, COOLDOWN))
     for workflow, exact in (("pair", True), ("late_pair", True), ("hasty_pair", not world.reorgs)):
         check_pairs(world, workflow, main, side, exact)
     assert not world.memory.matches and not any(tables.held_events for tables in world.memory.matchers.values())

@@ -1,0 +1,38 @@
+"""`make chaos`: faults one after another, drawn from a seed, while traffic flows."""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+
+from tests.chaos.faults import FAULTS
+from tests.chaos.verdict import judge, settle
+from tests.chaos.world import World
+
+
+def run(folder, seed, faults):
+    """Every kind comes once before any is drawn by weight. Returns the faults by kind, and what was compared."""
+    with World(folder, seed) as world:
+        rng, counts = world.rng, Counter()
+        plan = [*rng.sample(list(FAULTS), len(FAULTS)), *rng.choices(list(FAULTS), FAULTS.values(), k=faults)][:faults]
+        world.busy = True
+        for number, fault in enumerate(plan, 1):
+            time.sleep(rng.uniform(0.2, 2))
+            print(f"{time.strftime('%X')} fault {number}: {fault.__name__} {fault(world)}", flush=True)
+            counts[fault.__name__] += 1
+            world.restart_refused_starts()
+        began = time.monotonic()
+        settle(world)
+        return counts, judge(world) | {"seconds to settle": round(time.monotonic() - began)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--faults", type=int, default=200)
+    options = parser.parse_args()
+    folder = tempfile.mkdtemp(prefix="rflow-chaos-")
+    print(f"seed {options.seed}; each process's log is in {folder}")
+    for counted in run(folder, options.seed, options.faults):
+        print(", ".join(f"{name}: {count}" for name, count in counted.items()))
+    print("No run lost or doubled, no payment lost or doubled, and no stall.")

@@ -1,0 +1,100 @@
+"""Compares runs, rows, deliveries and balances with a naive reading of the chains."""
+
+from collections import Counter, namedtuple
+
+from tests.chaos.world import COOLDOWN, COUNT, DEPTH, WINDOW, WITHIN
+from tests.harness import eventually, models
+from tests.harness.fake_chain import topic
+from tests.harness.projects import reached
+
+Event = namedtuple("Event", "id time hash to value")
+RUNS = "SELECT key, workflow, handler, status, trigger, context, error FROM rflow.runs ORDER BY sequence"
+Run = namedtuple("Run", "key workflow handler status trigger context error")
+
+
+def events(chain, contract, signature):
+    query = {"address": contract.address, "topics": [topic(signature)], "fromBlock": "0x0"}
+    found, ordinals = [], Counter()
+    for log in chain.rpc("eth_getLogs", query):
+        kind = f"{chain.chain_id}:{log['transactionHash']}:{contract.address}:{log['topics'][0]}"
+        value, time = int(log["data"][:66], 16), int(log["blockTimestamp"], 16)
+        found.append(Event(f"{kind}:{ordinals[kind]}", time, log["blockHash"], log["topics"][-1], value))
+        ordinals[kind] += 1
+    return found
+
+
+def settle(world, timeout=180):
+    """With no help from a person, everything ends."""
+    world.busy, made = False, world.project
+    last = world.home.head + DEPTH + 4
+    eventually(lambda: world.home.head > last)
+    heads = {"home": world.home.head, "away": world.away.head}
+    waiting = "SELECT FROM rflow.composite_matches UNION ALL SELECT FROM rflow.claims WHERE standing = 'missing'"
+    waiting += (
+        " UNION ALL SELECT FROM rflow.held_events UNION ALL SELECT FROM rflow.composite_queue WHERE events > '{}'"
+    )
+
+    def ended():
+        world.restart_refused_starts()
+        return not made.sql(waiting) and all(reached(made, head, network) for network, head in heads.items())
+
+    eventually(ended, timeout)
+
+
+def judge(world):
+    """Returns what was compared."""
+    runs = [Run(*row) for row in world.project.sql(RUNS)]
+    transfers = events(world.home, world.token, "Transfer(address,address,uint256)")
+    deposits = events(world.home, world.vault, "Deposit(address,uint256)")
+    settlements = events(world.away, world.far_vault, "Settled(address,uint256)")
+    assert [run for run in runs if run.status not in ("succeeded", "orphaned")] == []
+    _judge_rows(world, {"token.transfer": transfers, "vault.deposit": deposits, "vault.settled": settlements})
+    _judge_alerts([run for run in runs if run.workflow == "alert"], transfers)
+    fired = [run.trigger["id"] for run in runs if run.workflow == "throttled"]
+    assert fired == [event.id for event in models.throttled(transfers, COUNT, WINDOW, COOLDOWN)]
+    bridged = [run.context["events"] for run in runs if run.workflow == "bridge"]
+    pairs = sorted((both["deposit"]["id"], both["settled"] and both["settled"]["id"]) for both in bridged)
+    assert pairs == sorted(models.paired(deposits, settlements, WITHIN).items())
+    _judge_payments(world, deposits)
+    repeats = _judge_deliveries(world, runs)
+    return {
+        "events": len(transfers) + len(deposits) + len(settlements),
+        "runs": len(runs),
+        "orphaned runs": sum(run.status == "orphaned" for run in runs),
+        "payments": len(deposits),
+        "webhooks sent again with the same key": repeats,
+    }
+
+
+def _judge_rows(world, expected):
+    for table, found in expected.items():
+        column = "value" if table == "token.transfer" else "amount"
+        rows = world.project.sql(f"SELECT block_hash, {column} FROM rflow_indexer_rflow_idx_{table}")
+        assert sorted(rows) == sorted((event.hash, event.value) for event in found), table
+
+
+def _judge_alerts(runs, transfers):
+    firsts, keys = {run.trigger["id"]: run for run in runs if run.handler == "steps"}, {run.key for run in runs}
+    final = {event.id: event for event in transfers}
+    assert final.keys() <= firsts.keys(), "a run was lost"
+    for name, run in firsts.items():
+        orphaned = run.status == "orphaned"
+        assert (f"reorg:{run.key}" in keys, f"return:{run.key}" in keys) == (orphaned, orphaned and name in final)
+        assert orphaned or run.trigger["block_hash"] == final[name].hash
+
+
+def _judge_payments(world, deposits):
+    paid = events(world.away, world.far_vault, "Paid(uint256,uint256)")
+    assert len(paid) == len(deposits), "a payment was lost or doubled"
+    assert world.away.balance(world.far_vault) == sum(deposit.value for deposit in deposits)
+    assert int(world.away.rpc("eth_getTransactionCount", world.payer, "latest"), 16) == len(deposits)
+
+
+def _judge_deliveries(world, runs):
+    """A webhook that a crash interrupts is sent again, so what counts is its key."""
+    delivered = {(body["run_key"], key) for body, key in zip(world.webhook.bodies, world.webhook.keys, strict=True)}
+    run_keys = Counter(run_key for run_key, _ in delivered)
+    assert set(run_keys.values()) == {1}, "one run was delivered under two keys"
+    owed = {run.key for run in runs if run.status == "succeeded" and run.workflow != "payout"}
+    assert owed <= run_keys.keys() <= {run.key for run in runs}
+    return len(world.webhook.keys) - len(delivered)

@@ -1,0 +1,161 @@
+"""Two anvils with traffic, a project on its own embedded stack, and one process for each role."""
+
+import random
+import threading
+import time
+from contextlib import ExitStack, suppress
+
+from rflow.ops.demo.chain import RpcError
+from tests import harness
+from tests.harness.projects import notify
+
+DEPTH = 6  # no reorg goes this far
+WITHIN, COUNT, WINDOW, COOLDOWN = 6, 3, 20, 5
+ROLES = ("indexer", "sinks", "streams", "runner", "runner")
+USERS = ["0x" + f"{number:02x}" * 20 for number in range(0xA1, 0xA4)]
+
+PROJECT = """
+networks:
+  home: {{ chain_id: 31337, rpc: "{home}", poll_interval: 100ms, confirmations: {depth} }}
+  away: {{ chain_id: 1337, rpc: "{away}", poll_interval: 100ms, confirmations: {depth} }}
+contracts:
+  Token: {{ abi: "{token.abi_path}", address: {{ home: {token} }} }}
+  Vault: {{ abi: "{vault.abi_path}", address: {{ home: {vault}, away: {far_vault} }} }}
+channels:
+  ops: {{ webhook: "{webhook}" }}
+signers:
+  payer: {{ private_key: "${{PAYER_KEY}}", replace_after: 3s }}
+workflows:
+  alert:
+    trigger: {{ event: {{ contract: Token, name: Transfer, network: home }} }}
+    steps: {notify}
+    on_reorg: {notify}
+    on_return: {notify}
+  throttled:
+    trigger:
+      event:
+        contract: Token
+        name: Transfer
+        network: home
+        confirmations: {depth}
+        throttle: {{ threshold: {{ count: {count}, window: {window}s }}, cooldown: {cooldown}s }}
+    steps: {notify}
+  bridge:
+    trigger:
+      all:
+        within: {within}s
+        events:
+          - {{ id: deposit, event: {{ contract: Vault, name: Deposit, network: home, confirmations: {depth} }} }}
+          - id: settled
+            event:
+              contract: Vault
+              name: Settled
+              network: away
+              confirmations: {depth}
+              where: "${{{{ event.args.user == events.deposit.args.user }}}}"
+    steps: {notify}
+    on_timeout: {notify}
+  payout:
+    trigger: {{ event: {{ contract: Vault, name: Deposit, network: home, confirmations: {depth} }} }}
+    steps:
+      - send_transaction:
+          network: away
+          signer: payer
+          contract: Vault
+          function: pay
+          args: ["${{{{ trigger.args.amount }}}}"]
+          value: "${{{{ trigger.args.amount }}}}"
+          wait_for: confirmed
+"""
+
+
+class World:
+    """Postgres and the nodes are reached through proxies, which a fault can cut."""
+
+    def __init__(self, folder, seed, settings="", block_seconds=0.3):
+        self.rng, self._traffic_rng = random.Random(seed), random.Random(seed + 1)
+        self._folder, self._settings, self._block_seconds = folder, settings, block_seconds
+        self._cleanup, self._chains_lock, self._stopping = ExitStack(), threading.Lock(), threading.Event()
+        self.busy, self._amount = False, 0
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self._open(stack.enter_context)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stopping.set()
+        self._miner.join()
+        self._cleanup.close()
+
+    def _open(self, enter):
+        keep = ("--prune-history", "512")
+        self.home, self.away = enter(harness.Anvil(31337, None, *keep)), enter(harness.Anvil(1337, None, *keep))
+        self.token, self.vault = self.home.deploy("Token"), self.home.deploy("Vault")
+        self.far_vault = self.away.deploy("Vault")
+        self.payer, self.webhook = self.away.accounts[5], enter(harness.Webhook())
+        self.lines = {"home": enter(harness.Proxy(self.home.url)), "away": enter(harness.Proxy(self.away.url))}
+        self.project = enter(harness.Project(self._folder, self._text(), env={"PAYER_KEY": self.away.keys[5]}))
+        servers = self.project.stack.up()
+        self.lines["postgres"] = enter(harness.Proxy(servers.database_url))
+        self.project.env |= {"RFLOW_KAFKA": servers.bootstrap, "RFLOW_DATABASE_URL": self.lines["postgres"].url}
+        self.roles = [self.start(index) for index in range(len(ROLES))]
+        for process in self.roles:
+            process.wait_for_log(" ready: ", timeout=120)
+        for chain in (self.home, self.away):
+            chain.automine(False)
+            chain.mine(DEPTH)
+        self._miner = threading.Thread(target=self._mine)
+        self._miner.start()
+
+    def _text(self):
+        contracts = {"token": self.token, "vault": self.vault, "far_vault": self.far_vault}
+        numbers = {"depth": DEPTH, "within": WITHIN, "count": COUNT, "window": WINDOW, "cooldown": COOLDOWN}
+        urls = {"webhook": self.webhook.url, **{name: line.url for name, line in self.lines.items()}}
+        text = PROJECT.format(**contracts, **numbers, **urls, notify=notify("${{ trigger.tx_hash }}"))
+        return text + self._settings
+
+    def start(self, index):
+        return self.project.start("run", "--role", ROLES[index], "--http", "off")
+
+    def restart_refused_starts(self):
+        """`rflow run` exits if it starts during a long outage. Once it has been ready, it must never exit."""
+        for index, process in enumerate(self.roles):
+            if not process.running:
+                assert process.wait() == 1 and "is unavailable" in process.log and " ready: " not in process.log
+                self.roles[index] = self.start(index)
+
+    def _mine(self):
+        while not self._stopping.wait(self._block_seconds):
+            with self._chains_lock:
+                if self.busy:
+                    self._transact()
+                for chain in (self.home, self.away):
+                    chain.rpc("evm_mine", max(int(time.time()), self._time_of(chain)))
+
+    def _time_of(self, chain):
+        return int(chain.rpc("eth_getBlockByNumber", "latest", False)["timestamp"], 16)
+
+    def _transact(self):
+        rng = self._traffic_rng
+        self._amount += 1  # so that each deposit, and so each payment, can be told from the others
+        if rng.random() < 0.7:
+            self.home.submit(self.token, "batch", rng.choice(USERS), self._amount, rng.randint(1, 3))
+        if rng.random() < 0.3:
+            self.home.submit(self.vault, "deposit", rng.choice(USERS), self._amount, sender=self.home.accounts[1])
+        if rng.random() < 0.25:
+            self.away.submit(self.far_vault, "settle", rng.choice(USERS), self._amount)
+
+    def reorg(self, chain, depth, bring_back):
+        """Never below what has once been `DEPTH` deep. Transactions brought back are in the next block."""
+        with self._chains_lock:
+            head = chain.head
+            blocks = [chain.rpc("eth_getBlockByNumber", hex(n), False) for n in range(head - depth + 1, head + 1)]
+            hashes = [tx_hash for block in blocks for tx_hash in block["transactions"]] if bring_back else []
+            signed = [chain.rpc("eth_getRawTransactionByHash", tx_hash) for tx_hash in hashes]
+            chain.rpc("anvil_dropAllTransactions")
+            chain.rpc("anvil_reorg", depth, [])
+            for transaction in signed:
+                with suppress(RpcError):  # the payer may have sent it again already
+                    chain.rpc("eth_sendRawTransaction", transaction)
