@@ -17,6 +17,7 @@ from rflow.ops.cli.options import group
 from rflow.schemas.errors import Failure, Mistake
 
 COMMANDS = (
+    "demo",
     "init",
     "validate",
     "run",
