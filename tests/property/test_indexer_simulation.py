@@ -97,7 +97,7 @@ class World:
             rng.choice([self.reorg, lambda: self.mine(rng.choice([1, 1, 2, 15])), *[lambda: None] * 3])()
             if turn in (15, 30) and (cursor := indexer.database.stored.cursor) and cursor.number > 6:
                 indexer.database.lanes[str(turn)] = Lane([SOURCES["Pool"], SOURCES["Other"]], 1, cursor.number)
-            indexer.now += rng.choice([0.1, 1, 11])
+            indexer.now += rng.choice([0.125, 1, 11])
             await indexer.step()
         self.node.before_call = indexer.crashes_at = None
         self.node.lag, self.node.logs_lag, self.node.stale = 0, 0, False
