@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 import faust
-from aiokafka.errors import CommitFailedError, IllegalStateError
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 from aiokafka.structs import ConsumerRecord, OffsetAndMetadata, TopicPartition
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
@@ -144,7 +144,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         """Stopping joins this thread from the main one, so it must not wait on a broker that is away."""
         try:
             await asyncio.wait_for(super().on_thread_stop(), 2)
-        except (TimeoutError, OSError):
+        except (TimeoutError, OSError, KafkaError, asyncio.CancelledError):  # the last is the fetcher's, passed on
             await self._consumer._client.close()
 
 

@@ -67,6 +67,9 @@ class _Network:
         if first_epoch is not None:
             async with open_topic(kafka, kafka.topics.logs(self._name)) as topic:
                 found = await topic.segment_at(await topic.bisect(self._first - self._window))
+                if found and found[1].from_block > self._first:  # first, or the topic's matches would be held back
+                    async with Rpc(self._project.networks[self._name]) as rpc:
+                        await self._fetch(rpc, self._first, min(self._last, found[1].from_block - 1), lane=None)
                 await self._read(topic, max(topic.first, found[0]) if found else topic.end, first_epoch)
             async with open_topic(kafka, kafka.topics.catchup(self._name)) as topic:
                 await self._read(topic, topic.first if self._lanes else topic.end, first_epoch)
