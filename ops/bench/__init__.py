@@ -1,1 +1,1 @@
-"""Benchmarks, each run as a module."""
+"""Benchmarks: `python -m rflow.ops.bench [NAME...]`. Each one checks its results before it reports a figure."""

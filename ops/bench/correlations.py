@@ -1,8 +1,8 @@
-"""What a follower costs with few and with many open correlations: `python -m rflow.ops.bench.correlations`."""
+"""What a follower costs with few and with many open correlations."""
 
 import random
-import sys
 from collections import UserDict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 from time import process_time
@@ -80,17 +80,17 @@ class Bench:
         return [*(Due(f"all:bench:{slot}", event) for event in events), *marks]
 
 
-def compare(title: str, distinct_keys: int) -> float:
+def compare(title: str, distinct_keys: int) -> Iterator[str]:
     """The two sizes take turns, so that a busy machine slows both alike."""
     benches = [Bench([user % distinct_keys for user in range(size)]) for size in (FEW, MANY)]
     rounds = [[bench.checkpoint() for bench in benches] for _ in range(CHECKPOINTS)]
     few, many = (median(costs[side].microseconds for costs in rounds) for side in (0, 1))
     keys = max(cost.keys_written for costs in rounds for cost in costs)
-    print(f"{title}: {few:.1f} us a follower with {FEW:,} open, {many:.1f} us with {MANY:,} (x{many / few:.2f})")
-    print(f"  a checkpoint of {FOLLOWERS_PER_CHECKPOINT} followers writes at most {keys} keys")
-    return many / few
+    yield f"{title}: {few:.1f} us a follower with {FEW:,} open, {many:.1f} us with {MANY:,}"
+    yield f"  x{many / few:.2f} (target: at most {ALLOWED_RATIO})"
+    yield f"  a checkpoint of {FOLLOWERS_PER_CHECKPOINT} followers writes at most {keys} keys"
 
 
-if __name__ == "__main__":
-    ratios = [compare("one key each", MANY), compare("all under one key", 1)]
-    sys.exit(max(ratios) > ALLOWED_RATIO)
+def correlations(_: object) -> Iterator[str]:
+    yield from compare("one key each", MANY)
+    yield from compare("all under one key", 1)

@@ -25,6 +25,7 @@ MAVEN_VERSION = "3.9.16"
 KAFKA_VERSION = "4.3.2"
 NODE_VERSION = "22.22.3"
 ANVIL_VERSION = "1.7.1"
+ENVIO_VERSION = "3.14.0"
 
 JARS = (
     ("org.apache.kafka", "kafka_2.13", KAFKA_VERSION),
@@ -67,6 +68,11 @@ def kafka_java() -> list[str]:
 
 def anvil() -> Path:
     return _installed("anvil", ANVIL_VERSION, _install_anvil) / "anvil"
+
+
+def envio() -> Path:
+    """The benchmark's peer: a folder with `node/bin/node` and `node_modules`."""
+    return _installed("Envio", ENVIO_VERSION, _install_envio)
 
 
 def _java_prefix() -> Path:
@@ -206,13 +212,21 @@ def _trust_store() -> bytes:
 
 
 def _install_anvil(job: _Install) -> None:
-    node = job.scratch / "node"
-    job.conda(node, f"nodejs =={NODE_VERSION}")
-    job.run(
-        *(node / "bin" / "node", node / "bin" / "npm", "install", f"@foundry-rs/anvil@{ANVIL_VERSION}"),
-        *("--prefix=.", "--cache=npm", "--include=optional", "--ignore-scripts", "--no-audit", "--no-fund"),
-    )
+    _npm_install(job, job.scratch, f"@foundry-rs/anvil@{ANVIL_VERSION}")
     binary = next(job.scratch.glob("node_modules/@foundry-rs/anvil-*/bin/anvil"), None)
     if binary is None:
         raise Failure(f"{job.name} has no build for this system.")
     binary.rename(job.folder / "anvil").chmod(0o755)
+
+
+def _install_envio(job: _Install) -> None:
+    _npm_install(job, job.folder, f"envio@{ENVIO_VERSION}")
+
+
+def _npm_install(job: _Install, prefix: Path, package: str) -> None:
+    node = prefix / "node"
+    job.conda(node, f"nodejs =={NODE_VERSION}")
+    job.run(
+        *(node / "bin" / "node", node / "bin" / "npm", "install", package, f"--prefix={prefix}"),
+        *("--cache=npm", "--include=optional", "--ignore-scripts", "--no-audit", "--no-fund"),
+    )

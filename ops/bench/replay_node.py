@@ -4,8 +4,10 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any, Self
 
 from rflow.ops.demo.chain import rpc
+from rflow.schemas.errors import Failure
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 CHAIN = SHARED / "chain"
@@ -15,31 +17,32 @@ PROGRAM = SHARED / "tools" / "replay-node"
 class ReplayNode:
     """`ReplayNode("ethereum-17686110-17686132", "--laps", 2)`, or with flags as keywords: `max_logs=100`."""
 
-    def __init__(self, recording, *flags, **options):
+    def __init__(self, recording: str, *flags: object, **options: object) -> None:
         for name, value in options.items():
             flags += (f"--{name.replace('_', '-')}",) + (() if value is True else (value,))
-        command = [sys.executable, PROGRAM, CHAIN / f"{recording}.jsonl.gz", *map(str, flags)]
+        command = [sys.executable, str(PROGRAM), str(CHAIN / f"{recording}.jsonl.gz"), *map(str, flags)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
-        greeting = self.process.stdout.readline()
-        assert greeting, f"replay-node did not start: {command}"
+        assert self.process.stdout
+        with self.process.stdout as output:
+            if not (greeting := output.readline()):
+                raise Failure(f"replay-node did not start: {command}")
         self.url, self.chain_id, self.first, self.last = map(
             json.loads(greeting).get, ("url", "chain_id", "first", "last")
         )
 
     @staticmethod
-    def available():
+    def available() -> bool:
         return PROGRAM.exists() and CHAIN.exists()
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def rpc(self, method, *params):
+    def rpc(self, method: str, *params: object) -> Any:
         return rpc(self.url, method, *params)
 
-    def stop(self):
+    def stop(self) -> None:
         self.process.kill()
         self.process.wait()
-        self.process.stdout.close()

@@ -1,0 +1,75 @@
+"""Runs the benchmarks named, or all of them, on a Kafka and a Postgres of their own."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from rflow.ops.bench import correlations, footprint, latency, throughput
+from rflow.ops.bench.replay_node import SHARED, ReplayNode
+from rflow.ops.bench.trials import Rig
+from rflow.ops.stack import Stack
+from rflow.schemas.errors import Failure
+
+BENCHMARKS: dict[str, Callable[[Rig], Iterator[str]]] = {
+    "backfill": throughput.backfill,
+    "workflows": throughput.workflows,
+    "webhooks": throughput.webhooks,
+    "latency": latency.latency,
+    "busy-latency": latency.busy_latency,
+    "start": latency.start,
+    "idle": footprint.idle,
+    "stalls": footprint.stalls,
+    "growth": footprint.growth,
+    "correlations": correlations.correlations,
+}
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m rflow.ops.bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--rounds", type=int, default=3, help="trials of each side, of which the median counts")
+    parser.add_argument("--scale", type=float, default=1, help="the share of the full size, for a quick look")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]}. Choose from: {', '.join(BENCHMARKS)}")
+    if not (arguments.rounds > 0 and 0 < arguments.scale <= 100):
+        parser.error("--rounds must be above 0, and --scale above 0 and at most 100")
+    return arguments
+
+
+def _run(names: list[str], scale: float, rounds: int) -> None:
+    machine = f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, load {os.getloadavg()[0]:.1f}"
+    print(f"{machine}; Python {platform.python_version()}")
+    with tempfile.TemporaryDirectory(prefix="rflow-bench-") as scratch:
+        stack = Stack(Path(scratch, "stack"))
+        with stack.use() as servers:
+            assert servers.bootstrap and servers.database_url
+            rig = Rig(Path(scratch), servers.bootstrap, servers.database_url, stack.pids(), scale, rounds)
+            for name in names:
+                print(f"\n{name}", flush=True)
+                for line in BENCHMARKS[name](rig):
+                    print(f"  {line}", flush=True)
+
+
+def main() -> None:
+    arguments = _arguments()
+    names = arguments.names or list(BENCHMARKS)
+    if not ReplayNode.available():
+        skipped, names = [name for name in names if name != "correlations"], [n for n in names if n == "correlations"]
+        if skipped:
+            print(f"Skipping {', '.join(skipped)}: they replay a recorded chain from {SHARED}, which is not there.")
+    try:
+        if names:
+            _run(names, arguments.scale, arguments.rounds)
+    except Failure as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
