@@ -1,6 +1,7 @@
 """One method for each thing that the page asks for."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -45,8 +46,9 @@ class Api:
             "networks": [network_summary(self.project, each, self.throughput.of(each.name)) for each in networks],
         }
 
-    async def workflows(self, _: Query) -> list[Json]:
-        return workflow_summaries(self.project, await self._monitor.run_counts())
+    async def workflows(self, _: Query) -> Json:
+        rows = workflow_summaries(self.project, await self._monitor.run_counts())
+        return {"rows": rows, "age_seconds": time.monotonic() - self._monitor.counted_at}
 
     async def runs(self, query: Query) -> Json:
         search = Search.of(query)

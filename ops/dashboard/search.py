@@ -1,4 +1,4 @@
-"""Pages of runs, newest first. No search reads the whole journal, and a page's place is a run, not an offset."""
+"""Pages of runs, newest first. A page's place is a run, not an offset, so new runs do not shift it."""
 
 import re
 from collections.abc import Mapping
@@ -51,5 +51,5 @@ def _plan(search: Search, known: list[str], chain_ids: list[int]) -> tuple[str, 
         starts = [f"{name}:{chain_id}:{tx_hash}" for name in workflows for chain_id in chain_ids]
         return "by_transaction", {"starts": starts}
     if search.text:
-        return "by_key", {"start": search.text, "workflow": search.workflow}
+        return "by_key", {"start": search.text, "workflows": workflows}
     return "by_workflow" if search.workflow or search.status else "newest", {"workflows": workflows}

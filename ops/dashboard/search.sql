@@ -33,10 +33,11 @@ ORDER BY sequence DESC
 LIMIT %(limit)s;
 
 -- name: by_key
--- Keys that start with a text.
+-- Keys that start with a text. The last condition always holds; it lets rare workflows and statuses use their indexes.
 SELECT sequence FROM rflow.runs
 WHERE starts_with(key, %(start)s) AND sequence < %(before)s
-    AND (%(workflow)s::text IS NULL OR workflow = %(workflow)s) AND (%(status)s::text IS NULL OR status = %(status)s)
+    AND workflow = ANY(%(workflows)s::text[]) AND (%(status)s::text IS NULL OR status = %(status)s)
+    AND (finished_at IS NOT NULL OR (started_at IS NULL AND finished_at IS NULL) OR (started_at IS NOT NULL AND finished_at IS NULL))
 ORDER BY sequence DESC
 LIMIT %(limit)s;
 

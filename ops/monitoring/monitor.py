@@ -50,6 +50,7 @@ class Monitor:
         self._counting = asyncio.Lock()
         self._counts: Counts = {}
         self._counts_expire = -math.inf
+        self.counted_at = -math.inf  # on the monotonic clock
 
     @property
     def faults(self) -> list[str]:
@@ -71,6 +72,7 @@ class Monitor:
             if (began := time.monotonic()) >= self._counts_expire:
                 async with self.services.database.connection() as conn:
                     self._counts = await count_runs(conn)
+                self.counted_at = began
                 self._counts_expire = began + (time.monotonic() - began) / COUNTING_SHARE
         return self._counts
 

@@ -15,5 +15,12 @@ ORDER BY run.sequence DESC
 LIMIT %(limit)s;
 
 -- name: counts
--- Reads the whole journal.
-SELECT workflow, status, count(*) FROM rflow.runs GROUP BY workflow, status;
+-- In three parts, so that each reads an index and not the journal's wide rows.
+SELECT workflow, status, sum(count)::bigint FROM (
+    SELECT workflow, status, count(*) FROM rflow.runs WHERE finished_at IS NOT NULL GROUP BY 1, 2
+    UNION ALL
+    SELECT workflow, status, count(*) FROM rflow.runs WHERE started_at IS NULL AND finished_at IS NULL GROUP BY 1, 2
+    UNION ALL
+    SELECT workflow, status, count(*) FROM rflow.runs WHERE started_at IS NOT NULL AND finished_at IS NULL GROUP BY 1, 2
+) AS parts
+GROUP BY workflow, status;

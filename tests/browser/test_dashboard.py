@@ -1,6 +1,7 @@
 """The dashboard of a real run, in real Chromium: the one on PATH, or the one that RFLOW_TEST_CHROMIUM names."""
 
 import os
+import re
 import shutil
 import signal
 
@@ -130,3 +131,11 @@ def test_a_page_that_gets_no_answer_says_so_and_recovers(page, scene):
     finally:
         os.kill(scene.process.pid, signal.SIGCONT)
     expect(page.locator("#live")).to_have_text("Live")
+
+
+def test_a_node_that_is_gone_shows_on_its_network(page, scene):
+    page.goto("/")
+    scene.chain.stop()
+    expect(page.locator(".network .badge")).to_have_text("stalled")
+    expect(page.locator(".network .error")).to_contain_text("local")
+    expect(page).to_have_title(re.compile("^⚠"))

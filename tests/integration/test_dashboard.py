@@ -33,7 +33,9 @@ def test_the_overview_has_networks_counts_and_what_is_held_back(scene, eventuall
     assert (correlation["waiting_for"], correlation["events"]["deposit"]["args"]["amount"]) == (["settle"], str(HUGE))
     assert (throttle["workflow"], throttle["count"]) == ("pauses", "1")
     failures = {"notes": 0, "pauses": 1, "settled": 0, "removed": 60}
-    eventually(lambda: {each["name"]: each["runs"].get("failed") for each in scene.api("workflows")} == failures)
+    eventually(
+        lambda: {each["name"]: each["runs"].get("failed") for each in scene.api("workflows")["rows"]} == failures
+    )
 
 
 def test_pages_list_each_run_that_passes_the_filters_once_and_newest_first(scene):

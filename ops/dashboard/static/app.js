@@ -71,7 +71,7 @@ function render() {
   const trouble = new Set([...outages, ...(stale ? [] : data.status?.problems ?? [])]);
   document.title = [trouble.size > 0 && "⚠", page.title, "·", data.status?.project ?? "rflow"].filter(Boolean).join(" ");
   document.body.classList.toggle("stale", stale);
-  live.className = stale ? "bad" : paused ? "warn" : "good";
+  live.className = stale ? "bad" : paused ? "warn" : trouble.size ? "plain" : "good";
   show(live, stale ? "Out of date" : paused ? "Paused" : "Live");
   show(project, data.status?.project);
   show(nav, [...PAGES].filter(([, listed]) => !listed.under).map(tab));

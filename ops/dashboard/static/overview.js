@@ -3,6 +3,7 @@ import { STATUSES, badge, empty, error, link, muted, number, rounded, section, t
 import { runTable } from "./runs.js";
 
 const RECENT_RUNS = 6;
+const FRESH_SECONDS = 5;
 const BAR = 10;
 const HEIGHT = 100;
 
@@ -13,7 +14,8 @@ export const overview = {
     h("h1", { class: "unseen" }, "Overview"),
     status.networks.length > 0 && section("Networks", null,
       h("div", { class: "networks" }, status.networks.map((network) => networkCard(network, status.plot)))),
-    section("Workflows", null, workflows ? workflowTable(workflows) : empty("Counting runs…")),
+    section("Workflows", workflows?.age_seconds > FRESH_SECONDS && muted(`counted ${rounded(workflows.age_seconds)} ago`),
+      workflows ? workflowTable(workflows.rows) : empty("Counting runs…")),
     runs && section("Latest runs", link("runs", {}, "All runs"),
       runs.runs.length ? runTable(runs.runs.slice(0, RECENT_RUNS), status.now) : empty("Nothing has fired yet.")),
   ],
