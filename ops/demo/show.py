@@ -124,6 +124,7 @@ def _stay(console: Console, stage: Stage, commands: list[str], stop: Event) -> N
     except (Failure, KeyboardInterrupt):
         if not stop.is_set():
             raise
+    console.print("\nStopping.")
 
 
 def _keep_busy(stage: Stage) -> NoReturn:
