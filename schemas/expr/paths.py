@@ -69,7 +69,7 @@ def compile_index(text: str, base: Term, key: Term) -> Term:
             return None
         return lookup(container, read_key(context), owner, prepared=prepared)
 
-    term = derive(text, run, Nullable(type_) if nullable else type_, (base, key), total=False)
+    term = derive(text, run, Nullable(type_) if nullable else type_, (base, key), total=False, operator="[]")
     return replace(term, fixed=base.fixed)
 
 

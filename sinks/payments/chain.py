@@ -29,6 +29,16 @@ class Block(msgspec.Struct, rename="camel"):
         return int(self.number, 16)
 
 
+class Log(msgspec.Struct):
+    address: str
+    topics: list[str]
+    data: str
+
+    @property
+    def topic0(self) -> str | None:
+        return self.topics[0].lower() if self.topics else None
+
+
 class _Receipt(msgspec.Struct, rename="camel"):
     block_number: Quantity | None
     block_hash: str | None
@@ -36,6 +46,7 @@ class _Receipt(msgspec.Struct, rename="camel"):
     gas_used: Quantity
     effective_gas_price: Quantity | None = None
     l1_fee: Quantity | None = None
+    logs: list[Log] = []
 
 
 class Chain:
@@ -59,6 +70,14 @@ class Chain:
     async def is_canonical(self, number: int, block_hash: str) -> bool:
         block = await self._if_known("eth_getBlockByNumber", hex(number), False, into=Block | None)
         return block is not None and block.hash.lower() == block_hash.lower()
+
+    async def canonical_logs(self, tx_hash: str) -> tuple[int, list[Log]]:
+        """The transaction's block and its logs. It has none if it is in no canonical block."""
+        receipt = await self._if_known("eth_getTransactionReceipt", tx_hash, into=_Receipt | None)
+        if not (receipt and receipt.block_number and receipt.block_hash):
+            return 0, []
+        number = int(receipt.block_number, 16)
+        return number, receipt.logs if await self.is_canonical(number, receipt.block_hash) else []
 
     async def nonce(self, address: str, block: str) -> int:
         return await self._state("eth_getTransactionCount", address, block)

@@ -11,6 +11,7 @@ from rflow.sinks.payments.keys import Key
 from rflow.sinks.payments.orders import Order
 from rflow.sinks.payments.payment import Payment
 from rflow.sinks.payments.store import Store
+from rflow.sinks.steps.retries import MayPass
 
 
 async def draft(order: Order, key: Key, chain: Chain, store: Store) -> Payment | None:
@@ -41,7 +42,7 @@ async def draft(order: Order, key: Key, chain: Chain, store: Store) -> Payment |
 
 def _bid(market: Market, signer: Signer) -> Fees:
     if signer.max_fee_per_gas is not None and market.floor > signer.max_fee_per_gas:
-        raise Failure(
+        raise MayPass(
             f"nothing was sent: gas costs {market.floor} wei, over the max_fee_per_gas of signer {signer.name}, "
             f"{signer.max_fee_per_gas}"
         )
@@ -50,7 +51,7 @@ def _bid(market: Market, signer: Signer) -> Fees:
 
 def _affordable(key: Key, order: Order, cost: int, balance: int, in_flight: int) -> bool:
     if cost > balance:
-        raise Failure(
+        raise MayPass(
             f"nothing was sent: insufficient funds. Signer {order.signer} ({key.address}) has a balance of "
             f"{balance} wei on {order.network}, and needs {cost}"
         )

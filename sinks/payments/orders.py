@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from rflow.schemas.abi import Abi
 
+Goal = Literal["submitted", "mined", "confirmed"]
+
 
 @dataclass(frozen=True)
 class Order:
@@ -18,11 +20,13 @@ class Order:
     to: str
     data: bytes
     value: int
-    wait_for: Literal["submitted", "mined", "confirmed"]
+    wait_for: Goal
     max_age_seconds: float | None
     events: Sequence[Mapping[str, Any]]  # each with network, block_number, block_hash, block_timestamp and tx_hash
     triggered_at: float  # Unix seconds; gives the age of a trigger that has no events
     abi: Abi | None = None  # names the contract's own errors
+    # Events whose reorg does not pause, move or orphan the run, so that the payment must look for them itself.
+    untracked_events: Sequence[Mapping[str, Any]] = ()
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from rflow.schemas.errors import Failure
 from rflow.schemas.project import Project, Signer
 from rflow.sinks.payments.chain import Chain
 from rflow.sinks.payments.drafting import draft
+from rflow.sinks.payments.grounds import block_of
 from rflow.sinks.payments.keys import Key, Keys
-from rflow.sinks.payments.orders import Order, Pending
+from rflow.sinks.payments.orders import Goal, Order, Pending
 from rflow.sinks.payments.payment import Outcome, Payment, State
 from rflow.sinks.payments.shepherd import Shepherd
 from rflow.sinks.payments.store import Overtaken, RunHalted, Store
@@ -33,6 +34,7 @@ LONGEST_QUEUE_SECONDS = 2.0
 
 class Payments:
     def __init__(self, project: Project, database: Database, rpcs: Mapping[str, Rpc]) -> None:
+        self._project = project
         self._signers = project.signers
         self._store = Store(database)
         self._trackers = {name: Tracker(self._store, Chain(rpc)) for name, rpc in rpcs.items()}
@@ -42,17 +44,26 @@ class Payments:
     async def advance(self, order: Order) -> dict[str, Any] | Pending:
         """The step's output, or when to ask again."""
         crash_points.reach("payment_claimed")
+        if answer := await self.follow(order.run_key, order.step, order.wait_for):
+            return answer
+        later = _later(_named(self._trackers, order.network, "network"))
         try:
-            payment = await self._store.of_step(order.run_key, order.step)
-            if payment and _spent_in_vain(payment):
-                await self._store.update(replace(payment, released=True))
-                payment = None
-            payment = payment or await self._start(order)
-            return await self._follow(order, payment) if payment else self._later(order)
+            return await self._follow(payment, order.wait_for) if (payment := await self._start(order)) else later
         except Overtaken:
             return AT_ONCE
         except RunHalted:
-            return self._later(order)
+            return later
+
+    async def follow(self, run_key: str, step: str, goal: Goal) -> dict[str, Any] | Pending | None:
+        """As `advance`, but None if the step has no payment that can still pay."""
+        try:
+            payment = await self._store.of_step(run_key, step)
+            if payment and _spent_in_vain(payment):
+                await self._store.update(replace(payment, released=True))
+                return None
+            return await self._follow(payment, goal) if payment else None
+        except Overtaken:
+            return AT_ONCE
 
     async def shepherd(self) -> None:
         """Sees every stored payment through, whatever became of its run. Cancel it to stop."""
@@ -73,7 +84,7 @@ class Payments:
         except TimeoutError:
             return None
         try:  # one at a time, so that each simulation sees the transactions before it
-            return await self._sign_and_send(order, key, tracker) if await self._trigger_holds(order) else None
+            return await self._sign_and_send(order, key, tracker) if await self._grounds_hold(order) else None
         finally:
             queue.release()
 
@@ -90,30 +101,36 @@ class Payments:
         except Failure:
             return None
 
-    async def _trigger_holds(self, order: Order) -> bool:
-        for network, number, block_hash in {(e["network"], e["block_number"], e["block_hash"]) for e in order.events}:
-            chain = _named(self._trackers, network, "network").chain
-            if order.wait_for == "confirmed" and number > await chain.confirmed_height():
-                return False
-            if not await chain.is_canonical(number, block_hash):
+    async def _grounds_hold(self, order: Order) -> bool:
+        for event in (*order.events, *order.untracked_events):
+            chain = _named(self._trackers, event["network"], "network").chain
+            confirmed = await chain.confirmed_height() if order.wait_for == "confirmed" else None
+            number = await self._block_of(event, chain, tracked=event not in order.untracked_events)
+            if number is None or (confirmed is not None and number > confirmed):
                 return False
         return True
 
-    async def _follow(self, order: Order, payment: Payment) -> dict[str, Any] | Pending:
+    async def _block_of(self, event: Mapping[str, Any], chain: Chain, *, tracked: bool) -> int | None:
+        """None: the run is about to be moved or orphaned."""
+        if not tracked:
+            return await block_of(event, chain, _named(self._project.contracts, event["contract"], "contract").abi)
+        return event["block_number"] if await chain.is_canonical(event["block_number"], event["block_hash"]) else None
+
+    async def _follow(self, payment: Payment, goal: Goal) -> dict[str, Any] | Pending:
         tracker = self._tracker_of(payment)
         try:
-            confirmed = await tracker.chain.confirmed_height() if order.wait_for == "confirmed" else None
+            confirmed = await tracker.chain.confirmed_height() if goal == "confirmed" else None
             payment = await tracker.observe(payment)
             if payment.state is State.SIGNED and not payment.unwanted and not payment.run_paused:
                 payment, _ = await tracker.send(payment)
         except Failure:  # the shepherd meets the same trouble, and reports it
-            return self._later(order)
-        return await self._conclude(order, payment, confirmed) or self._later(order)
+            return _later(tracker)
+        return await self._conclude(payment, goal, confirmed) or _later(tracker)
 
-    async def _conclude(self, order: Order, payment: Payment, confirmed_height: int | None) -> dict[str, Any] | None:
+    async def _conclude(self, payment: Payment, goal: Goal, confirmed_height: int | None) -> dict[str, Any] | None:
         if (found := payment.inclusion) is None:
             submitted = payment.state is State.SENT and not payment.last.cancels
-            return await self._deliver(payment) if submitted and order.wait_for == "submitted" else None
+            return await self._deliver(payment) if submitted and goal == "submitted" else None
         if confirmed_height is not None and found.block_number > confirmed_height:
             return None
         if found.outcome is Outcome.REVERTED and payment.told != "reverted":
@@ -143,8 +160,9 @@ class Payments:
             raise Failure(f"{payment} is on chain {payment.chain_id}, which the project no longer has")
         return by_chain[payment.chain_id]
 
-    def _later(self, order: Order) -> Pending:
-        return Pending(_named(self._trackers, order.network, "network").chain.network.poll_seconds)
+
+def _later(tracker: Tracker) -> Pending:
+    return Pending(tracker.chain.network.poll_seconds)
 
 
 def _spent_in_vain(payment: Payment) -> bool:

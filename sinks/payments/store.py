@@ -13,9 +13,9 @@ from psycopg.types.json import Jsonb
 
 from rflow.clients import crash_points
 from rflow.clients.postgres import Connection, Database, fetch_all, fetch_dicts, fetch_value, named_sql
-from rflow.schemas.errors import Failure
 from rflow.schemas.project import Budget
 from rflow.sinks.payments.payment import Payment
+from rflow.sinks.steps.retries import MayPass
 
 SQL = named_sql(__file__)
 
@@ -26,10 +26,6 @@ class Overtaken(Exception):
 
 class RunHalted(Exception):
     """The run is paused or has ended."""
-
-
-class OverBudget(Failure):
-    pass
 
 
 class Store:
@@ -90,7 +86,7 @@ async def _check_budget(conn: Connection, payment: Payment, budget: Budget | Non
     params = _row(payment) | {"window_seconds": budget.window_seconds}
     spent = int(await fetch_value(conn, SQL["spent_by_others"], params))
     if spent + payment.cost > budget.amount_wei:
-        raise OverBudget(
+        raise MayPass(
             f"signer {payment.signer} would pass its budget of {budget.amount_wei} wei: {spent} is spent or "
             f"in flight, and this transaction may cost {payment.cost} with its fees"
         )

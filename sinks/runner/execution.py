@@ -2,14 +2,16 @@
 
 - A step's entry is committed before the next step starts, and the last one together with the run's status.
 - A step's `if` is judged once: a step that has an entry has passed it.
-- `now` is committed before any request that shows it to the outside.
+- The entry is committed before the first attempt wherever a crash could otherwise change `now` or the `if`.
+- A step that has a payment only follows it: its expressions are not evaluated again.
 """
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,13 +19,13 @@ from msgspec.structs import replace
 from rflow.clients import crash_points
 from rflow.schemas.errors import Failure, Mistake
 from rflow.schemas.runs import Status
-from rflow.schemas.steps import Delay, SetState, Step, WaitFor
+from rflow.schemas.steps import Delay, SendTransaction, SetState, Step, WaitFor
 from rflow.schemas.workflows import Workflow
 from rflow.sinks.runner.journal import Journal, Row, Unstorable, Write, save_in
 from rflow.sinks.runner.reports import Reports
 from rflow.sinks.runner.state import lock_state, read_state, write_state
 from rflow.sinks.steps.actions import Actions, AskAgain
-from rflow.sinks.steps.inputs import KINDS, Inputs, paths_under, render_inputs
+from rflow.sinks.steps.inputs import KINDS, Context, Inputs, paths_under, render_inputs
 from rflow.sinks.steps.progress import Entry, Run, StepStatus, cause_of, context_of, next_step
 from rflow.sinks.steps.retries import backoff_seconds
 
@@ -31,6 +33,8 @@ log = logging.getLogger("rflow")
 
 # A run keeps its place in flight this long after a failed attempt, which bounds what a dead channel costs.
 COOLING_SECONDS = 0.5
+
+StateReader = Callable[[Step, Context], Awaitable[dict[str, Any]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +80,7 @@ class Execution:
         return await self._save(self._ending(workflow))
 
     async def _take(self, workflow: Workflow, step: Step) -> tuple[Write, Row | None]:
-        state = {}
-        if paths_under("state", step):
-            async with self._actions.database.connection() as conn:
-                state = await read_state(conn, step)
-        outcome = await self._try(workflow, step, state)
+        outcome = await self._try(workflow, step, self._read_state)
         crash_points.reach("step_attempted")
         try:
             saved = await self._save(self._recording(workflow, outcome))
@@ -94,21 +94,31 @@ class Execution:
     async def _set_state(self, workflow: Workflow, step: Step) -> tuple[Write, Row | None]:
         async with self._actions.storing_state, self._actions.database.transaction() as conn:
             await lock_state(conn)
-            outcome = await self._try(workflow, step, await read_state(conn, step))
+            outcome = await self._try(workflow, step, partial(read_state, conn))
             write = self._recording(workflow, outcome)
             if (row := await save_in(conn, write)) and outcome.stored:
                 await write_state(conn, outcome.stored["key"], outcome.stored["value"], self._run.key)
         return write, row
 
-    async def _try(self, workflow: Workflow, step: Step, state: Mapping[str, Any]) -> Outcome:
+    async def _read_state(self, step: Step, context: Context) -> dict[str, Any]:
+        async with self._actions.database.connection() as conn:
+            return await read_state(conn, step, context)
+
+    async def _try(self, workflow: Workflow, step: Step, state_of: StateReader) -> Outcome:
         begun = self._run.entry(step)
         entry = begun or Entry(id=step.label, kind=KINDS[type(step.action)], started_at=datetime.now(UTC))
-        context = context_of(self._run, workflow, entry.started_at, state)
+        context = context_of(self._run, workflow, entry.started_at, {})
+        if paths_under("state", step):
+            context["state"] = await state_of(step, context)
         try:
             if not begun and step.condition and not step.condition.evaluate(context):
                 return Outcome(replace(entry, status=StepStatus.SKIPPED, finished_at=entry.started_at))
-            if not begun and paths_under("now", step) and not isinstance(step.action, SetState | WaitFor | Delay):
+            if not begun and _is_announced(step):
                 return Outcome(entry)
+            if isinstance(step.action, SendTransaction) and (
+                answer := await self._actions.follow_payment(self._run, step, step.action)
+            ):
+                return self._answered(entry, answer)
             return await self._act(step, entry, render_inputs(self._actions.project, step.action, context))
         except (Failure, Mistake) as error:
             return self._failed(step, entry, error)
@@ -125,7 +135,9 @@ class Execution:
                 return Outcome(entry, awaits=watches[0].id)
             case SetState():
                 return Outcome(_succeeded(entry, None), stored=self._redactor.value(inputs))
-        output = await self._actions.attempt(self._run, step, inputs)
+        return self._answered(entry, await self._actions.attempt(self._run, step, inputs))
+
+    def _answered(self, entry: Entry, output: Any) -> Outcome:
         if isinstance(output, AskAgain):
             return Outcome(replace(entry, error=None), output.seconds)
         return Outcome(_succeeded(entry, self._redactor.value(output)))
@@ -152,6 +164,13 @@ class Execution:
 
     async def _save(self, write: Write) -> tuple[Write, Row | None]:
         return write, await self._journal.save(write)
+
+
+def _is_announced(step: Step) -> bool:
+    """Whether its entry is committed before it reaches the outside."""
+    if isinstance(step.action, SetState | WaitFor | Delay):
+        return False
+    return isinstance(step.action, SendTransaction) or bool(paths_under("now", step) or paths_under("state", step))
 
 
 def _succeeded(entry: Entry, output: Any) -> Entry:

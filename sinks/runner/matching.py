@@ -17,7 +17,7 @@ from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, fetch_val
 from rflow.schemas.errors import Failure
 from rflow.schemas.expr import EvaluationError
 from rflow.schemas.redaction import Redactor
-from rflow.schemas.steps import WaitFor
+from rflow.schemas.steps import Step, WaitFor
 from rflow.sinks.runner.definitions import Definitions
 from rflow.sinks.runner.joins import NEVER, NO_KEY, is_later, join_of, key_range, window
 from rflow.sinks.runner.journal import run_from
@@ -35,6 +35,7 @@ Record = dict[str, Any]
 @dataclass(frozen=True)
 class Parked:
     run: Run
+    step: Step
     wait: WaitFor
     context: Record
 
@@ -100,8 +101,10 @@ class Pass:
         """`taken` if the event ends the wait, `failed` if the `where` does."""
         if not is_later(event["event"], parked.run):
             return None
+        context = parked.context | {"event": event["event"]}
+        context["state"] = await read_state(self.conn, parked.step, context)
         try:
-            if (where := parked.wait.where) and not where.evaluate(parked.context | {"event": event["event"]}):
+            if (where := parked.wait.where) and not where.evaluate(context):
                 return None
         except EvaluationError as error:
             await self._end(parked.run, None, str(error))
@@ -126,8 +129,7 @@ class Pass:
             return None
         step = next_step(run, workflow)
         assert step and isinstance(step.action, WaitFor), "a run parks at its next step"
-        state = await read_state(self.conn, step)
-        return Parked(run, step.action, context_of(run, workflow, run.steps[-1].started_at, state))
+        return Parked(run, step, step.action, context_of(run, workflow, run.steps[-1].started_at, {}))
 
     async def _end(self, run: Run, event: Record | None, error: str | None) -> bool:
         self.woke = True

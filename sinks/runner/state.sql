@@ -1,10 +1,11 @@
 -- name: everything
--- For a step that computes its key.
+-- For a step that reads `state` as a whole.
 SELECT key, value FROM rflow.state
 
 -- name: named
--- For a step that names its keys.
-SELECT key, value FROM rflow.state WHERE key = ANY(%s)
+-- The values of these keys, each with its key's place in the list. The keys come as JSON, as they do to `write`.
+SELECT place, value FROM jsonb_array_elements_text(%s) WITH ORDINALITY AS wanted (key, place),
+    LATERAL (SELECT value FROM rflow.state WHERE state.key = wanted.key COLLATE "C" LIMIT 1) AS found
 
 -- name: lock
 -- Makes reading and writing one act, so that a counter loses no update.

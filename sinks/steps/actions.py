@@ -18,7 +18,8 @@ from rflow.schemas.workflows import Handler
 from rflow.sinks.channels import Channels
 from rflow.sinks.steps.http import Http, idempotency_key
 from rflow.sinks.steps.inputs import Inputs
-from rflow.sinks.steps.progress import Run
+from rflow.sinks.steps.progress import Run, StepStatus
+from rflow.sinks.steps.retries import MayPass
 
 if TYPE_CHECKING:
     from rflow.sinks.payments import Payments
@@ -66,6 +67,11 @@ class Actions:
                 return await self._pay(run, step, send, inputs)
         raise AssertionError(f"{step.label} is a step that the runner takes itself")
 
+    async def follow_payment(self, run: Run, step: Step, send: SendTransaction) -> Any:
+        """As `attempt`, but None if the step has no payment yet."""
+        assert self.payments, "a step's signer is one of the project's"
+        return await self._paying(run, step, self.payments.follow(run.key, step.label, send.wait_for))
+
     async def _call(self, run: Run, step: Step, inputs: Inputs) -> dict[str, Any]:
         body = exact_json.dumps(inputs["json"]) if "json" in inputs else None
         ours = {"Idempotency-Key": idempotency_key(self.project.name, run.key, step.label)}
@@ -81,11 +87,11 @@ class Actions:
             async with self._querying[run.workflow]:
                 rows = await read_only.run_query(self.database, inputs["sql"], inputs["args"], timeout_seconds)
         except read_only.QueryTimedOut as error:
-            raise (Unavailable(str(error)) if step.retry else error) from None
+            raise MayPass(str(error)) from None
         return read_only.shape(rows)
 
     async def _pay(self, run: Run, step: Step, send: SendTransaction, inputs: Inputs) -> Any:
-        from rflow.sinks.payments import Order, Pending
+        from rflow.sinks.payments import Order
 
         assert self.payments, "a step's signer is one of the project's"
         order = Order(
@@ -100,10 +106,16 @@ class Actions:
             max_age_seconds=send.max_age_seconds,
             events=[] if run.handler is Handler.ON_REORG else run.events,  # orphaned ones never turn canonical
             triggered_at=run.created_at.timestamp(),
-            abi=self.project.contracts[send.call.contract].abi if send.call else None,
+            abi=self.project.contracts[send.call.contract].abi if send.call and send.call.contract else None,
+            untracked_events=_untracked_events(run),
         )
+        return await self._paying(run, step, self.payments.advance(order))
+
+    async def _paying(self, run: Run, step: Step, attempt: Awaitable[Any]) -> Any:
+        from rflow.sinks.payments import Pending
+
         try:
-            outcome = await _in_time(step, self.payments.advance(order))
+            outcome = await _in_time(step, attempt)
         except Unavailable:
             if await self._may_have_paid(run, step):
                 return AskAgain(1)
@@ -136,6 +148,14 @@ def _payments(project: Project, database: Database, rpcs: Mapping[str, Rpc]) -> 
     from rflow.sinks.payments import Payments  # the signing libraries are slow to import
 
     return Payments(project, database, rpcs)
+
+
+def _untracked_events(run: Run) -> list[dict[str, Any]]:
+    """Only a claim ties a run to its events. `wait_for`, `on_return` and a failed filter may have none."""
+    own = run.events if run.handler is Handler.ON_RETURN or run.error is not None else []
+    failed = any(entry.status is StepStatus.FAILED for entry in run.steps)  # `on_failure` may be a refund
+    awaited = [entry.output for entry in run.steps if entry.kind == "wait_for" and entry.output and not failed]
+    return [*own, *awaited]
 
 
 async def _in_time(step: Step, attempt: Awaitable[Any]) -> Any:

@@ -71,15 +71,15 @@ def render_inputs(project: Project, action: Action, context: Context) -> Inputs:
 @lru_cache(8192)
 def paths_under(root: str, step: Step) -> tuple[tuple[str, ...], ...]:
     """What the step reads of a root."""
-    return tuple(path[1:] for expression in _expressions(step) for path in expression.paths if path[0] == root)
+    return tuple(path[1:] for expression in expressions_of(step) for path in expression.paths if path[0] == root)
 
 
-def _expressions(holder: Step | Action | Call) -> Iterator[Expression]:
+def expressions_of(holder: Step | Action | Call) -> Iterator[Expression]:
     for value in vars(holder).values():
         if isinstance(value, Expression):
             yield value
         elif type(value) in KINDS or isinstance(value, Call):
-            yield from _expressions(value)
+            yield from expressions_of(value)
 
 
 def _request(call: HttpCall, context: Context) -> Inputs:

@@ -59,9 +59,18 @@ class Run(Struct, kw_only=True, eq=False):
         self.steps = [*(other for other in self.steps if other.id != entry.id), entry]
 
     @property
+    def listed(self) -> dict[str, Any]:
+        """A composite's `events`. `on_return` inherits them, and its trigger is the one that has come back."""
+        events: dict[str, Any] = self.context.get("events", {})
+        if self.handler is not Handler.ON_RETURN:
+            return events
+        back = {key: value for key, value in self.trigger.items() if key != "phase"}
+        return {slot: back if event and event.get("id") == back.get("id") else event for slot, event in events.items()}
+
+    @property
     def events(self) -> list[dict[str, Any]]:
         """The logs that fired it."""
-        listed = [event for event in self.context.get("events", {}).values() if event]
+        listed = [event for event in self.listed.values() if event]
         return listed or ([self.trigger] if "block_hash" in self.trigger else [])
 
     @property
@@ -110,6 +119,7 @@ def context_of(run: Run, workflow: Workflow, now: datetime, state: Mapping[str, 
     return {
         "reorg": None,
         **run.context,
+        "events": run.listed,
         "trigger": run.trigger,
         "steps": _outputs(workflow, [*(run.parent_steps or ()), *run.steps]),
         "run": {"key": run.key, "workflow": run.workflow},
@@ -121,4 +131,5 @@ def context_of(run: Run, workflow: Workflow, now: datetime, state: Mapping[str, 
 
 def _outputs(workflow: Workflow, entries: Iterable[Entry]) -> dict[str, Any]:
     unrun: dict[str, Any] = {step.label: {"output": None} for step in workflow.every_step}
-    return unrun | {entry.id: {"output": entry.output} for entry in entries}
+    ended = (entry for entry in entries if entry.status is not StepStatus.WAITING)
+    return unrun | {entry.id.rpartition("/")[2]: {"output": entry.output} for entry in ended}  # the latest of an id

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping
 
-from rflow.schemas.errors import Unavailable
+from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.steps import HttpCall, Notify, Retry, SendTransaction, Step
 
 FOR_A_DAY = Retry(attempts=10_000, max_backoff_seconds=10)
@@ -20,10 +20,15 @@ class Busy(Unavailable):
         self.seconds = min(seconds, LONGEST_RETRY_AFTER_SECONDS)
 
 
+class MayPass(Failure):
+    """Final, unless the step asks for retries."""
+
+
 def backoff_seconds(step: Step, attempts: int, error: Exception) -> float | None:
     """None: the failure is final."""
     retry = step.retry or DEFAULTS.get(type(step.action), FOR_TEN_MINUTES)
-    if not isinstance(error, Unavailable) or attempts >= retry.attempts:
+    passing = isinstance(error, Unavailable) or (step.retry and isinstance(error, MayPass))
+    if not passing or attempts >= retry.attempts:
         return None
     doubled = min(retry.backoff_seconds * 2.0 ** min(attempts - 1, 64), retry.max_backoff_seconds)
     spread = doubled * random.uniform(0.8, 1)  # so that runs which failed together do not all return together

@@ -24,7 +24,7 @@ GENESIS = 1_700_000_000
 PROJECT = """
 name: {name}
 networks:
-  main: {{ chain_id: 31337, rpc: "{rpc}" }}
+  main: {{ chain_id: 31337, rpc: "{rpc}", poll_interval: 50ms }}
   side: {{ chain_id: 31338, rpc: "{rpc}" }}
 contracts:
   Token: {{ abi: erc20, address: {{ main: "{token}", side: "{token}" }} }}
@@ -34,14 +34,15 @@ channels:
   hook: {{ webhook: "{url}/hook" }}
   log: {{ console: true }}
   {channels}
+{more}
 workflows:
 """
 TRIGGER = "trigger: { event: { contract: Token, name: Transfer, network: main } }"
 
 
-def project_of(workflows, url="http://127.0.0.1:1", *, name="rehearsed", channels="", rpc=None, token=TOKEN):
+def project_of(workflows, url="http://127.0.0.1:1", *, name="rehearsed", channels="", rpc=None, token=TOKEN, more=""):
     """`workflows` maps names to what follows the trigger. `URL` in them stands for `url`."""
-    text = PROJECT.format(name=name, url=url, channels=channels, rpc=rpc or url, token=token, secret=SECRET)
+    text = PROJECT.format(name=name, url=url, channels=channels, rpc=rpc or url, token=token, secret=SECRET, more=more)
     for workflow, body in workflows.items():
         text += f"  {workflow}:\n" + textwrap.indent(f"{TRIGGER}\n{textwrap.dedent(body)}\n", "    ")
     return parse_project(text.replace("URL", url), Path("/nowhere/rflow.yaml"), {})

@@ -1,5 +1,16 @@
 """Whole runs that pay, through crashes and reorgs."""
 
+import asyncio
+import multiprocessing
+import os
+import signal
+
+import pytest
+
+from rflow.clients.kafka import Kafka
+from rflow.clients.postgres import Database
+from rflow.schemas.config import load_project
+from rflow.sinks.runner import run_runner
 from tests.harness import eventually
 
 PAYOUTS, WEI = 200, 1000
@@ -32,45 +43,61 @@ workflows:
 """
 
 
-def test_two_runners_killed_at_every_point_make_each_of_200_payouts_once(anvil, project):
+def work(folder, env):
+    os.environ.update(env)
+    project = load_project(folder / "rflow.yaml", env)
+
+    async def run():
+        async with Database(env["RFLOW_DATABASE_URL"]) as database:
+            await run_runner(project, database, Kafka(project.kafka, project.name))
+
+    asyncio.run(run())
+
+
+@pytest.fixture
+def crash():
+    """Runs a runner for each point until it dies there. They are forks, which spares each its seconds of imports."""
+    forks, runners = multiprocessing.get_context("forkserver"), []
+    forks.set_forkserver_preload([__name__, "rflow.sinks.payments", "eth_account"])
+
+    def until_dead(made, points):
+        for point in points:
+            runners.append(forks.Process(target=work, args=(made.folder, made.env | {"RFLOW_CRASH_AT": point})))
+            runners[-1].start()
+        eventually(lambda: not any(runner.is_alive() for runner in runners))
+        assert {runner.exitcode for runner in runners} == {-signal.SIGKILL}
+
+    yield until_dead
+    for runner in runners:
+        runner.kill()
+
+
+def test_two_runners_killed_at_every_point_make_each_of_200_payouts_once(anvil, project, crash):
     chain = anvil()
     vault, payer, key = chain.deploy("Vault"), chain.accounts[1], chain.keys[1]
     made = project(PROJECT, {"vault.json": vault.abi_path}, env={"RPC": chain.url, "VAULT": vault.address, "KEY": key})
-    made.start("run", "--http", "off", "--role", "indexer,streams,sinks", "--allow-past-payments")
+    made.start("run", "--http", "off", "--role", "indexer,streams,sinks", "--allow-past-payments").wait_for_log("ready")
     unpaid = list(range(PAYOUTS))
 
     def deposit(count):
         for _ in range(count):
             chain.submit(vault, "deposit", payer, unpaid.pop())
 
-    def runner(crash_at=""):
-        return made.start("run", "--http", "off", "--role", "runner", env={"RFLOW_CRASH_AT": crash_at})
-
-    def crash(points):
-        """The supervisor would start the worker again, so it goes too."""
-        alive = [runner(point) for point in points]
-
-        def all_died():
-            for process in [process for process in alive if "killed by signal 9" in process.log]:
-                process.kill9()
-                alive.remove(process)
-            return not alive
-
-        eventually(all_died)
-
     for points in CRASHES:
         deposit(30)
-        crash(f"{point}:3" for point in points)
+        crash(made, [f"{point}:3" for point in points])
     deposit(30)
     eventually(lambda: made.sql("SELECT count(*) FROM rflow.runs") == [(180,)])
     chain.automine(False)
-    crash(["replacement_stored"])
+    crash(made, ["replacement_stored"])
     chain.automine(True)
     chain.mine()
-    runner(), runner()
+    for _ in range(2):
+        made.start("run", "--http", "off", "--role", "runner")
     deposit(len(unpaid))
 
-    eventually(lambda: made.sql("SELECT status, count(*) FROM rflow.runs GROUP BY 1") == [("succeeded", PAYOUTS)], 120)
+    statuses = "SELECT status, count(*) FROM rflow.runs GROUP BY 1"
+    eventually(lambda: made.sql(statuses) == [("succeeded", PAYOUTS)], 120, interval=0.5)
     assert [chain.call(vault, "payments", number) for number in range(PAYOUTS)] == [1] * PAYOUTS
     assert chain.balance(vault) == PAYOUTS * WEI
     assert int(chain.rpc("eth_getTransactionCount", payer, "pending"), 16) == PAYOUTS

@@ -14,7 +14,8 @@ from rflow.schemas.workflows import Handler
 from rflow.sinks.channels import Channels
 from rflow.sinks.runner.control import cancel_run, retry_run
 from rflow.sinks.runner.leases import Leases
-from tests.harness.runner import ALICE, SECRET, Bench, project_of, transfer
+from rflow.sinks.runner.state import read_state, write_state
+from tests.harness.runner import BOB, SECRET, Bench, project_of, transfer
 
 SAY = "steps: [{notify: {channel: hook, message: '${{ trigger.args.value }}'}}]"
 TWO_STEPS = """
@@ -79,14 +80,25 @@ async def test_steps_pass_exact_outputs_on_and_store_no_secret(bench, webhook, c
     assert vitals.counters["rflow_runs_finished_total", (("workflow", "w"), ("status", "succeeded"))]
 
 
-async def test_a_read_step_reads_the_chain(bench, anvil):
-    chain = anvil()
-    bench.load(
-        {"rpc": chain.url}, w=f"steps: [{{read: {{balance: '{ALICE}', network: '${{{{ trigger.network }}}}'}}}}]"
-    )
-    [key] = await bench.add("w")
-    bench.start()
-    assert (await bench.reaches(key, "succeeded"))["steps"][0]["output"] == 0
+@pytest.mark.parametrize(
+    ("expression", "loaded"),
+    [
+        ("default(state[trigger.args.to], 0) + state.count", {BOB, "count"}),
+        ("trigger.args.from not in state and state['nul' + trigger.network]", {"nul\0"}),
+        ("default(state[trigger.args.value // (trigger.block_number - 1)], 0)", set()),
+        ("state[state.count]", {BOB, "count", "nul\ufffd"}),
+        ("len(state)", {BOB, "count", "nul\ufffd"}),
+    ],
+)
+async def test_a_step_loads_only_the_state_that_it_can_read(database_url, expression, loaded):
+    project = project_of({"w": f'steps: [{{set_state: {{key: k, value: "${{{{ {expression} }}}}"}}}}]'})
+    [step] = project.workflows["w"].every_step
+    async with Database(database_url) as database:
+        await database.migrate("test")
+        async with database.connection() as conn:
+            for key in (BOB, "count", "nul\0"):
+                await write_state(conn, key, 1, "run")
+            assert set(await read_state(conn, step, {"trigger": transfer(1, network="\0")})) == loaded
 
 
 @pytest.mark.parametrize("secret", ["whsec_" + base64.b64encode(b"k" * 25).decode(), "plain secret"])

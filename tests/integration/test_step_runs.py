@@ -80,3 +80,38 @@ def test_ten_thousand_parked_runs_survive_a_restart_and_hold_up_no_other(project
     eventually(lambda: parked() == 9_999)
     # Sleeping runs cost nothing: none of them was leased again.
     assert made.sql("SELECT count(*) FROM rflow.runs WHERE status = 'waiting' AND epoch > 1") == [(0,)]
+
+
+def test_a_bounded_job_takes_every_kind_of_step_and_ends_and_its_failed_run_resumes(project, chain, token, webhook):
+    chain.send(token, "mint", ALICE, 7)
+    trigger = f"{{ event: {{ contract: Token, name: Transfer, start_block: 0, end_block: {chain.head} }} }}"
+    chain.send(token, "mint", BOB, 2**255)
+    steps = """
+            - id: paid
+              wait_for: { event: { contract: Token, name: Transfer }, timeout: 1h }
+            - delay: 300ms
+            - id: held
+              read:
+                contract: Token
+                network: ${{ trigger.network }}
+                function: balanceOf
+                args: ["${{ steps.paid.output.args.to }}"]
+            - { id: symbol, read: { contract: Token, function: symbol } }
+            - { id: ether, read: { balance: "${{ trigger.args.to }}" } }
+            - { http_call: { url: URL/flaky }, retry: { attempts: 3, backoff: 10ms } }
+            - notify: { channel: pager, message: "${{ steps.held.output }} ${{ steps.symbol.output }}" }
+            - { id: last, notify: { channel: ops, message: "${{ steps.ether.output }} wei" }, retry: 0 }
+          on_failure: [{ notify: { channel: log, message: "${{ error.step }} failed" } }]
+    """
+    workflow = f"        every:\n          trigger: {trigger}\n          steps:{steps.replace('URL', webhook.url)}"
+    channels = f"channels:\n  log: {{ console: true }}\n  pager: {{ url: 'json://{webhook.address}/pager' }}"
+    made = project(project_text(chain, webhook, {"Token": token}, workflow).replace("channels:", channels))
+    refusals = {"/flaky": iter([500, 500]), "/": iter([503]), "/pager": iter([])}
+    webhook.status = lambda request: next(refusals[request.path], 200)
+
+    assert made.run("run", "--http", "off", check=True).stdout == "[every] last failed\n"
+    [run] = made.json("runs", "--status", "failed")
+    made.run("runs", "retry", run["key"], check=True)
+    made.run("run", "--http", "off", check=True)
+    assert [request.path for request in webhook.requests] == [*["/flaky"] * 3, "/pager", "/", "/"]
+    assert [request.json["message"] for request in webhook.accepted[1:]] == [f"{2**255} DUSD", "0 wei"]

@@ -2,7 +2,7 @@ import pytest
 from psycopg.types.json import Jsonb
 
 from rflow.sinks.runner import waits
-from tests.harness.runner import GENESIS, Bench, transfer
+from tests.harness.runner import ALICE, GENESIS, Bench, transfer
 
 WATCH = "wait:w:paid"
 SAME_VALUE = "event.args.value == trigger.args.value"
@@ -42,6 +42,15 @@ async def test_each_later_event_wakes_the_oldest_run_that_it_satisfies(bench, ev
     taken = await bench.sql("SELECT taken_by FROM rflow.awaited_events ORDER BY sequence")
     assert [key for (key,) in taken] == [None, None, None, *keys[30:32]]
     assert await bench.sql("SELECT count(*) FROM rflow.runs WHERE status = 'waiting'") == [(31,)]
+
+
+async def test_a_where_reads_the_state_that_its_event_names(bench):
+    bench.load(w=waiting("event.args.to in state and event.args.value >= trigger.args.value"))
+    await bench.sql("INSERT INTO rflow.state (key, value, run_key) VALUES (%s, 'true', '') RETURNING 1", [ALICE])
+    [key] = await bench.add("w")
+    await bench.arrive(WATCH, transfer(4), transfer(5, to=ALICE))
+    bench.start()
+    assert await woken_by(bench, key) == "main:5:0"
 
 
 async def test_a_timeout_waits_for_the_slowest_network_and_counts_in_block_time(bench):

@@ -10,7 +10,7 @@ from rflow.schemas.runs import NewRun
 from rflow.schemas.steps import Notify, Retry, Step, WaitFor
 from rflow.sinks.runner.joins import NO_KEY, join_of
 from rflow.sinks.steps.rehearsal import rehearse
-from rflow.sinks.steps.retries import Busy, backoff_seconds
+from rflow.sinks.steps.retries import Busy, MayPass, backoff_seconds
 from rflow.sinks.steps.urls import checked_headers, render_url
 from tests.harness.runner import BOB, TOKEN, project_of, transfer
 
@@ -120,3 +120,9 @@ def test_a_rehearsal_goes_on_to_on_failure():
 def test_a_rehearsal_imports_no_client():
     check = "import sys, rflow.sinks.steps.rehearsal; sys.exit(bool({'aiohttp', 'psycopg'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.parametrize(("retry", "retried"), [(None, False), (Retry(2), True)])
+def test_a_failure_that_may_pass_is_retried_only_on_request(retry, retried):
+    step = Step("say", Notify("log", compile_value("", SCOPE)), retry=retry)
+    assert (backoff_seconds(step, 1, MayPass("gas is dear")) is not None) == retried

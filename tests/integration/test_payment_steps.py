@@ -1,0 +1,115 @@
+"""`send_transaction` in a runner, on anvil: what a run's past may and may not do to its payment."""
+
+import asyncio
+
+import pytest
+
+from rflow.clients import crash_points
+from rflow.schemas.errors import Unavailable
+from rflow.schemas.keys import event_id
+from rflow.schemas.workflows import Handler
+from rflow.sinks.payments.tracking import Tracker
+from rflow.sinks.steps import actions
+from tests.harness.runner import ALICE, BOB, Bench
+from tests.harness.services import sql
+
+NOBODY = "0x" + "00" * 20
+
+
+@pytest.fixture
+def chain(anvil):
+    return anvil()
+
+
+@pytest.fixture
+def token(chain):
+    return chain.deploy("Token")
+
+
+@pytest.fixture
+async def bench(servers, database_url, webhook):
+    async with Bench(servers, database_url, webhook.url) as made:
+        yield made
+
+
+@pytest.fixture
+def options(chain, token):
+    return {"rpc": chain.url, "token": token.address, "more": f"signers: {{payer: {{private_key: '{chain.keys[1]}'}}}}"}
+
+
+def pay(value, more=""):
+    return f"{{send_transaction: {{network: main, signer: payer, to: '{BOB}', value: '{value}'}}, retry: 0, {more}}}"
+
+
+def minted(chain, token, value):
+    return event_in(chain.send(token, "mint", ALICE, value))
+
+
+def event_in(receipt):
+    [log] = receipt["logs"]
+    number = int(log["blockNumber"], 16)
+    return {
+        "id": event_id(31337, log["transactionHash"], log["address"], log["topics"][0], 0, number),
+        "network": "main",
+        "contract": "Token",
+        "name": "Transfer",
+        "address": log["address"],
+        "args": {"from": NOBODY, "to": ALICE, "value": int(log["data"], 16)},
+        "tx_hash": log["transactionHash"],
+        "log_index": 0,
+        "block_number": number,
+        "block_hash": log["blockHash"],
+        "block_timestamp": 1_700_000_000 + number,
+    }
+
+
+async def test_a_stored_payment_outlasts_a_crash_its_inputs_and_its_attempts(bench, chain, options, monkeypatch):
+    def crash_once_after_the_broadcast(point):
+        sent = point == "step_attempted" and chain.rpc("eth_getTransactionCount", chain.accounts[1], "pending") == "0x1"
+        if sent and sql(bench.database.url, "DELETE FROM rflow.state RETURNING 1"):
+            raise Unavailable("the runner is gone")
+
+    step = pay("${{ state.owed }}", "if: '${{ default(state.owed, 0) > 0 }}'")
+    bench.load(options, w=f"steps: [{{set_state: {{key: owed, value: 5}}}}, {step}]")
+    chain.automine(False)
+    monkeypatch.setattr(crash_points, "reach", crash_once_after_the_broadcast)
+    [key] = await bench.add("w", {})
+    bench.start()
+    await bench.holds("SELECT epoch > 4 OR finished_at IS NOT NULL FROM rflow.runs")
+    with monkeypatch.context() as silence:
+        silence.setattr(actions, "TIMEOUT_SECONDS", 0.05)
+        silence.setattr(Tracker, "observe", lambda *_: asyncio.Event().wait())
+        await bench.holds("SELECT wake_at > now() + '0.5 s' OR finished_at IS NOT NULL FROM rflow.runs")
+    assert (await bench.row(key))["finished_at"] is None
+    chain.mine()
+    assert (await bench.reaches(key, "succeeded"))["steps"][1]["output"]["nonce"] == 0
+    assert chain.balance(BOB) == 5
+
+
+async def test_on_return_of_a_composite_pays_only_while_every_event_is_back_unchanged(bench, chain, token, options):
+    bench.load(options, w=f"on_return: [{pay('${{ trigger.args.value }}')}]")
+    first, second = minted(chain, token, 1), minted(chain, token, 2)
+    chain.reorg(2, keep=True)
+    back, gone = event_in(chain.receipt(first["tx_hash"])), minted(chain, token, 3)
+    chain.reorg(1)
+    changed = second | {"args": second["args"] | {"value": 9}}
+    for name, other in {"moved": second, "gone": gone, "changed": changed}.items():
+        context = {"events": {"first": first | {"args": {}}, "other": other}}
+        [key] = await bench.add("w", back, handler=Handler.ON_RETURN, context=context)
+        await bench.sql("UPDATE rflow.runs SET key = %s WHERE key = %s RETURNING 1", [name, key])
+    bench.start()
+    await bench.reaches("moved", "succeeded")
+    for name in ("gone", "changed"):
+        assert "a reorg has removed or changed" in (await bench.reaches(name, "failed"))["error"]
+    assert chain.balance(BOB) == 1
+
+
+async def test_an_awaited_event_that_a_reorg_took_is_not_paid_for_but_can_be_refunded(bench, chain, token, options):
+    wait = "{id: paid, wait_for: {event: {contract: Token, name: Transfer, network: main}}}"
+    bench.load(options, w=f"steps: [{wait}, {pay(100)}]\non_failure: [{pay(1)}]")
+    [key] = await bench.add("w", minted(chain, token, 1))
+    await bench.arrive("wait:w:paid", minted(chain, token, 2))
+    chain.reorg(1)
+    bench.start()
+    assert "a reorg has removed" in (await bench.reaches(key, "failed"))["error"]
+    assert chain.balance(BOB) == 1
