@@ -131,8 +131,8 @@ class Project:
     redactor: Redactor
     warnings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
-    # From a name and a stored definition; see `restore_workflow`.
-    compile_workflow: Callable[[str, str], Workflow] | None = field(default=None, repr=False, compare=False)
+    # From a name, a stored definition and the redactor to teach; see `restore_workflow`.
+    compile_workflow: Callable[[str, str, Redactor], Workflow] | None = field(default=None, repr=False, compare=False)
 
     @property
     def state_folder(self) -> Path:

@@ -26,7 +26,12 @@ def url_secrets(url: str) -> Iterator[str]:
 
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        forms = {form for secret in secrets for form in (secret, quote(secret, safe=""))}
+        self._forms: list[str] = []
+        self.learn(secrets)
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        """Whoever holds this redactor masks these too from now on."""
+        forms = {*self._forms, *(form for secret in secrets for form in (secret, quote(secret, safe="")))}
         self._forms = sorted((form for form in forms if len(form) >= SHORTEST_SECRET), key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, self._forms)) or "(?!)")
 

@@ -30,7 +30,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Call:
-    """A function of one of the project's contracts."""
+    """A function of one of the project's contracts or, with no contract, one given by its signature."""
 
     contract: str
     function: Function
@@ -91,7 +91,7 @@ class Retry:
 
 @dataclass(frozen=True)
 class Step:
-    label: str  # its `id`, else its place, such as `steps[0]`; unique in the workflow
+    label: str  # its `id`, `on_failure/<id>` or its place, such as `steps[0]`; unique in a run
     action: Action
     condition: Expression | None = None
     retry: Retry | None = None  # None: the action's own default

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rflow.schemas.abi import Param
+from rflow.schemas.abi import Param, parse_abi
 from rflow.schemas.abi.values import from_user
 from rflow.schemas.config import values
 from rflow.schemas.config.catalog import Catalog
@@ -55,19 +55,31 @@ def read_send(node: Node, catalog: Catalog, scope: Scope) -> SendTransaction:
             node["value"].warn(f"the ABI does not mark {call.function.signature} payable, so a value would revert")
         send = SendTransaction(network, needed(signer), call, to, value, shape.wait_for, shape.max_age)
     else:
+        bare = node["function"].attempt(lambda: _call_by_signature(node, scope))
         network, to = _payment(node, catalog, scope)
-        send = SendTransaction(network, needed(signer), None, to, value, shape.wait_for, shape.max_age)
+        send = SendTransaction(network, needed(signer), bare, to, value, shape.wait_for, shape.max_age)
     _check_allowed(node, send, catalog)
     return send
 
 
 def _payment(node: Node, catalog: Catalog, scope: Scope) -> tuple[Expression, Expression]:
-    _refuse_without_contract(node, "function", "args")
     network = node.attempt(lambda: _network(node["network"], None, catalog, scope))
     if not node["to"].given:
         raise node.refuse("needs `contract` and `function`, or `to`")
     to = _address(node["to"], scope)
     return needed(network), to
+
+
+def _call_by_signature(node: Node, scope: Scope) -> Call | None:
+    if not node["function"].given:
+        if node["args"].given:
+            node["args"].mistake("needs `function` beside it")
+        return None
+    signature = node["function"].text.strip()
+    if "(" not in signature:
+        raise Mistake("needs `contract` beside it, or a whole signature such as transfer(address,uint256)")
+    abi = parse_abi([f"function {signature.removeprefix('function ')}"])
+    return _call(node, Declared("", node, abi), signature, scope)
 
 
 def _refuse_without_contract(node: Node, *keys: str) -> None:
@@ -82,7 +94,7 @@ def _check_allowed(node: Node, send: SendTransaction, catalog: Catalog) -> None:
         targets = [send.to.evaluate({})] if send.to.is_constant else []
     else:
         addresses = catalog.contracts[needed(send.call).contract].contract.addresses
-        targets = list(addresses[send.network.evaluate({})]) if send.network.is_constant else []
+        targets = list(addresses.get(send.network.evaluate({}), ())) if send.network.is_constant else []
     for target in targets:
         if allow is not None and target.lower() not in allow:
             node["signer"].mistake(f"{target} is not in the `allow` list of signer {send.signer}")
@@ -109,11 +121,13 @@ def _contract_call(
     address = node.attempt(lambda: _address(target, scope)) if target.given else None
     call = node["function"].attempt(lambda: _call(node, contract, function, scope))
     if not target.given:
-        node["network"].attempt(lambda: _check_one_address(needed(contract), needed(network), address_key))
+        node.attempt(lambda: _check_one_address(needed(contract), needed(network), address_key))
     return needed(network), needed(call), needed(address) if target.given else None
 
 
 def _check_one_address(contract: Declared, network: Expression, key: str) -> None:
+    if not needed(contract.emitters):
+        raise Mistake(f"contract {contract.name} has no `address`; give it one, or say here which with `{key}`")
     for name in [network.evaluate({})] if network.is_constant else needed(contract.emitters):
         emitters = contract.on(name)
         if not isinstance(emitters, frozenset) or len(emitters) > 1:

@@ -23,6 +23,8 @@ from rflow.schemas.tables import SCHEMA_PREFIX, fitted
 from rflow.schemas.watches import Factory, Start
 
 _CHILD_NAMES = ("pool", "pair", "child", "proxy", "instance")
+_LETTERS = str.maketrans("0123456789abcdefABCDEF", "0" * 10 + "8" * 12)
+_CAPITALS = str.maketrans("0123456789abcdefABCDEF", "0" * 16 + "8" * 6)
 
 Emitters = frozenset[str] | Factory | None
 
@@ -39,6 +41,8 @@ class Declared:
 
     def on(self, network: str) -> Emitters:
         emitters = needed(self.emitters)
+        if not emitters:
+            raise Mistake(f"contract {self.name} needs an `address` (or `address: any`) or a `factory`")
         if network not in emitters:
             raise Mistake(f"contract {self.name} has no address on {network}, only on: {', '.join(emitters)}")
         return emitters[network]
@@ -60,6 +64,7 @@ def read_contracts(nodes: Mapping[str, Node], networks: Collection[str]) -> dict
             with contract.node["factory"].checking():
                 _read_factory(contract, contracts, networks)
     _check_schemas(nodes)
+    _warn_of_idle_blocks(nodes)
     return contracts
 
 
@@ -68,16 +73,26 @@ def _read(contract: Declared, networks: Collection[str], files: dict[Path, Abi])
     ContractShape.at(node)
     if node["abi"].given:
         contract.abi = node["abi"].attempt(lambda: _abi(node["abi"], files))
-    contract.homes = network_list(node["network"], networks)
-    if only_key(node, "a contract", ("address", "factory")) == "address":
-        address = node["address"]
-        if address.is_mapping:
-            contract.emitters = {key: _emitters(child) for key, child in by_network(address, networks).items()}
-            contract.homes = contract.homes or list(contract.emitters)
-        else:
-            contract.emitters = dict.fromkeys(networks, _emitters(address))
+    contract.homes = node.attempt(lambda: network_list(node["network"], networks)) or []
+    if not node.entries().keys() & {"address", "factory"}:
+        contract.emitters = {}  # only an ABI, for steps that say where to call
+    elif only_key(node, "a contract", ("address", "factory")) == "address":
+        contract.emitters = _addresses(node["address"], networks)
+        contract.homes = contract.homes or (list(contract.emitters) if node["address"].is_mapping else [])
     elif not node["factory"].given:
         FactoryShape.at(node["factory"])
+
+
+def _addresses(node: Node, networks: Collection[str]) -> dict[str, Emitters]:
+    if not node.is_mapping:
+        return dict.fromkeys(networks, _emitters(node))
+    found: dict[str, Emitters] = {}
+    for network, child in node.entries().items():
+        with child.checking():
+            found[network] = _emitters(child)
+    if len(found) < len(by_network(node, networks)):
+        raise Skipped
+    return found
 
 
 def network_list(node: Node, networks: Collection[str]) -> list[str]:
@@ -105,7 +120,7 @@ def _abi(node: Node, files: dict[Path, Abi]) -> Abi:
         return builtin
     if not os.path.isfile(path := path_at(node)):
         if "(" in node.text:
-            return parse_abi(node.text.strip().splitlines())
+            return parse_abi(list(filter(str.strip, node.text.splitlines())))
         raise Mistake(f"{node.shown} is neither a file nor a built-in ABI. {choices(node.text[:100], BUILTIN_ABIS)}")
     if path not in files:
         files[path] = _abi_file(path)
@@ -114,13 +129,17 @@ def _abi(node: Node, files: dict[Path, Abi]) -> Abi:
 
 def _abi_file(path: Path) -> Abi:
     try:
-        return parse_abi(json.loads(read_text(path)))
+        document = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise Mistake(f"{path.name} is not valid JSON: {error}") from None
+    try:
+        return parse_abi(document)
+    except Mistake as mistake:
+        raise Mistake(f"in {path.name}: {mistake}") from None
 
 
 def _emitters(node: Node) -> frozenset[str] | None:
-    if node.children is None and node.require(lambda: node.text).strip().lower() == "any":
+    if node.given and node.children is None and node.require(lambda: node.text).strip().lower() == "any":
         return None
     if not node.each():
         raise node.refuse("needs at least one address, or `any`")
@@ -130,14 +149,15 @@ def _emitters(node: Node) -> frozenset[str] | None:
 def read_address(node: Node) -> str:
     address = parsed(node, values.address)
     digits = address[2:]
-    if digits not in (digits.lower(), digits.upper()) and digits != _checksummed(digits.lower()):
+    if digits not in (digits.lower(), digits.upper()) and not _is_checksummed(digits):
         node.warn(f"the letter case of {node.shown} is not its checksum; check it for a typing error")
     return address.lower()
 
 
-def _checksummed(digits: str) -> str:
-    hashed = keccak(digits.encode()).hex()
-    return "".join(digit.upper() if nibble >= "8" else digit for digit, nibble in zip(digits, hashed, strict=False))
+def _is_checksummed(digits: str) -> bool:
+    """A letter is a capital where the hash has its nibble's top bit set."""
+    hashed = int.from_bytes(keccak(digits.lower().encode())[:20])
+    return hashed & int(digits.translate(_LETTERS), 16) == int(digits.translate(_CAPITALS), 16)
 
 
 def start_on(node: Node, network: str, networks: Collection[str], default: Start) -> Start:
@@ -155,16 +175,17 @@ def _read_factory(contract: Declared, contracts: Mapping[str, Declared], network
     node = contract.node["factory"]
     shape = FactoryShape.at(node)
     parent = contracts[node["contract"].choice("contract", contracts)]
-    if parent.node["factory"].given or None in needed(parent.emitters).values():
+    if parent.node["factory"].given or not needed(parent.emitters) or None in needed(parent.emitters).values():
         raise node["contract"].refuse(f"a factory needs addresses of its own, and {parent.name} has none")
     event = node["event"].require(lambda: needed(parent.abi).event(shape.event))
     child = _child(node, event)
+    first_block = node["start_block"] if node["start_block"].given else parent.node["start_block"]
     contract.emitters = {}
     for network, addresses in needed(parent.emitters).items():
         assert isinstance(addresses, frozenset)
-        start = start_on(parent.node["start_block"], network, networks, "earliest")
+        start = start_on(first_block, network, networks, "earliest")
         if start == "latest":
-            raise parent.node["start_block"].refuse("a factory's children are sought from earliest or a block number")
+            raise first_block.refuse("a factory's children are sought from earliest or a block number")
         contract.emitters[network] = Factory(addresses, event, child, start)
     contract.homes = contract.homes or parent.homes
 
@@ -178,6 +199,14 @@ def _child(node: Node, event: Event) -> str:
         listed = ", ".join(addresses) or "none"
         raise Mistake(f"`child` must say which argument of {event.name} is the new contract. Its addresses: {listed}")
     return likely[0]
+
+
+def _warn_of_idle_blocks(nodes: Mapping[str, Node]) -> None:
+    factories = [node["factory"]["contract"].data() for node in nodes.values()]
+    for name, node in nodes.items():
+        for key in ("start_block", "end_block"):
+            if node[key].given and not node["index_events"].each() and name not in factories:
+                node[key].warn(f"has no effect without `index_events`; a trigger has its own {key}")
 
 
 def _check_schemas(nodes: Mapping[str, Node]) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
+import yaml
+from yaml import events
+from yaml.reader import ReaderError
 
 from rflow.schemas.config.problems import Report
 from rflow.schemas.expr.errors import shorten
@@ -17,8 +17,20 @@ MAX_VALUES = 2_000_000  # counting each alias as what it stands for
 MAX_CHARACTERS = 32_000_000
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9](?:_?[0-9])*+(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
+_GLUED = re.compile(r"([a-z_]{1,40})[:=]\s?\S")
 _LONGEST_NUMBER = 1000
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_SURROGATES = re.compile(r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
+# What the line of a syntax error may hold, and what to do about it.
+_ADVICE = {
+    r"^\s*```": "Remove the ``` lines around the text",
+    r"^ *\t": "Indent with spaces, not tabs",
+    "\xa0": "The line holds a no-break space; type a plain one",
+    r"""[:,\[-] +[^'" ]*\$\{""": "Put quotes around a value that holds ${...} or ${{ ... }}",
+    r": +\*": "Put quotes around a value that starts with *",
+    r'".*\\': "Write \\\\ for a backslash in double quotes, or use single quotes",
+    r"^[^{]*: +[^'\"{\[].*: ": "Put quotes around a value that holds a colon and a space",
+}
 _TEXT_TAG = "tag:yaml.org,2002:str"
 
 
@@ -54,28 +66,29 @@ def number_in(text: str) -> int | Decimal | None:
 
 
 def read_document(text: str, report: Report) -> Item:
+    text = _SURROGATES.sub(_joined, text)
     try:
-        return _Builder(YAML(typ="safe", pure=True).parse(text), report).document()
-    except MarkedYAMLError as error:
+        return _Builder(yaml.parse(text, yaml.CBaseLoader), report).document()
+    except yaml.MarkedYAMLError as error:
         raise report.fatal(*_syntax_mistake(error, text.split("\n"))) from None
     except ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = text.encode().count(b"\n", 0, error.position) + 1
         raise report.fatal(line, f"not valid YAML: it holds the character U+{error.character:04X}") from None
-    except (AssertionError, ValueError, OverflowError):  # how the scanner refuses a version or an escape
-        raise report.fatal(None, "not valid YAML: it has an unknown %YAML version or a bad \\U escape") from None
 
 
-def _syntax_mistake(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+def _joined(pair: re.Match[str]) -> str:
+    """JSON writes an emoji as two escapes, which libyaml refuses."""
+    return bytes.fromhex(pair[0].replace("\\u", "")).decode("utf-16-be")
+
+
+def _syntax_mistake(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     """Leaves out the parser's excerpt, which may hold a secret."""
-    line = min(error.problem_mark.line + 1, len(lines))
+    places = [min(mark.line + 1, len(lines)) for mark in (error.problem_mark, error.context_mark) if mark]
     message = f"not valid YAML: {error.problem}"
-    if error.context and error.context_mark:
-        message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-    if "\t" in lines[line - 1]:
-        message += ". Indent with spaces, not tabs"
-    elif "${" in lines[line - 1]:
-        message += ". Put quotes around a value that holds ${...} or ${{ ... }}"
-    return line, message
+    if error.context and places[-1] != places[0]:
+        message += f" ({error.context} that starts on line {places[-1]})"
+    advice = (text for place in places for sign, text in _ADVICE.items() if re.search(sign, lines[place - 1][:1000]))
+    return places[0], f"{message}. {next(advice, '')}".strip()
 
 
 class _Builder:
@@ -108,8 +121,6 @@ class _Builder:
 
     def _scalar(self, event: Any, line: int) -> Item:
         text = value = event.value
-        if not text.isascii():  # JSON writes an emoji as two escapes
-            text = value = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if not event.style and event.tag is None:
             number = number_in(text)
             value = _WORDS.get(text.lower(), text) if number is None else number
@@ -138,6 +149,8 @@ class _Builder:
         for key, item in zip(items[::2], items[1::2], strict=True):
             if isinstance(key.value, dict | list):
                 self._report.add_mistake(key.line, 'a key must be text; an expression is written "${{ ... }}"')
+            elif item.value is None and (glued := _GLUED.match(key.written)):  # the rest may be a secret
+                self._report.add_mistake(key.line, f"write `{glued[1]}: ` with a colon and a plain space after it")
             elif key.written == "<<":
                 merged = self._merged(item._replace(line=key.line)) | merged
             elif key.written in own:

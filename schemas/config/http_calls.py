@@ -2,41 +2,42 @@
 
 import re
 
-from rflow.schemas.config import values
+from rflow.schemas.config import secrets, values
 from rflow.schemas.config.nodes import Node, needed
 from rflow.schemas.config.scopes import optional_value
 from rflow.schemas.config.sections import parsed
 from rflow.schemas.config.workflow_shapes import HttpCallShape
 from rflow.schemas.expr import Expression, Kind, Scope, render
-from rflow.schemas.redaction import url_secrets
 from rflow.schemas.steps import HttpCall
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_CREDENTIAL = re.compile(r"authorization|api-?key|token|secret", re.IGNORECASE)
 _PAST_THE_HOST = re.compile(r"https?://[^/?#\\]+[/?]", re.IGNORECASE)
 
 
 def read_http_call(node: Node, scope: Scope) -> HttpCall:
     shape = HttpCallShape.at(node)
     for leaf in (*node["url"].leaves(), *node["headers"].leaves()):
-        for value in leaf.expanded.values if leaf.expanded else ():
-            node.report.secrets.update(_secrets_in(value))
+        for value in leaf.expanded.values.values() if leaf.expanded else ():
+            node.report.guessed_secrets.update(secrets.in_request(value))
     url = optional_value(node["url"], scope, Kind.TEXT)
     for name, header in node["headers"].entries().items():
-        if not _HEADER_NAME.fullmatch(name):
-            header.mistake("a header's name must be plain letters, digits and hyphens")
-        if header.children is not None or not header.given:
-            header.mistake(f"must be a single value, not {header.shown}")
+        _check_header(name, header)
     headers = optional_value(node["headers"], scope)
     body = optional_value(node["json"], scope)
     _check_server(node["url"], needed(url))
     return HttpCall(needed(url), shape.method or ("POST" if body else "GET"), headers, body)
 
 
-def _secrets_in(value: str) -> list[str]:
-    try:
-        return list(url_secrets(values.url(value)))
-    except values.Expected:
-        return [value, value.removeprefix("Bearer ")]
+def _check_header(name: str, node: Node) -> None:
+    if not _HEADER_NAME.fullmatch(name):
+        node.mistake("a header's name must be plain letters, digits and hyphens")
+    elif name.lower() in ("content-length", "transfer-encoding"):
+        node.mistake("rflow sets this header itself")
+    if node.children is not None or not node.given:
+        node.mistake(f"must be a single value, not {node.shown}")
+    elif _CREDENTIAL.search(name) and "${" not in node.item.written:
+        node.warn("a workflow's text is stored with its runs; write a key as ${NAME} or ${{ secrets.name }}")
 
 
 def _check_server(node: Node, url: Expression) -> None:

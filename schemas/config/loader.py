@@ -1,7 +1,8 @@
 """Reads a whole project, section by section. Nothing is returned while the report holds a mistake."""
 
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,7 +21,7 @@ from rflow.schemas.config.scopes import HINTS, is_expression, without_secrets
 from rflow.schemas.config.sections import named
 from rflow.schemas.config.shapes import ProjectShape
 from rflow.schemas.config.signers import read_signer
-from rflow.schemas.config.workflows import read_workflow
+from rflow.schemas.config.workflows import read_workflow, warn_of_unknown_tables
 from rflow.schemas.errors import Mistake
 from rflow.schemas.expr import Scope
 from rflow.schemas.project import KafkaSettings, Network, Project
@@ -45,14 +46,18 @@ def parse_project(text: str, path: Path, environ: Mapping[str, str]) -> Project:
 
 
 def restore_workflow(project: Project, name: str, definition: str) -> Workflow:
-    """Compiles a stored `Workflow.definition` against today's contracts, channels, signers and environment."""
+    """Compiles a stored `Workflow.definition` against today's contracts, channels, signers and environment.
+
+    The project's redactor learns the secrets that only this definition reads.
+    """
     assert project.compile_workflow, "only a project from a file can restore a workflow"
-    return project.compile_workflow(name, definition)
+    return project.compile_workflow(name, definition, project.redactor)
 
 
 def project_schema() -> dict[str, Any]:
-    schema = ProjectShape.model_json_schema() | {"title": "rflow.yaml", "patternProperties": {"^x-": {}}}
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+    from rflow.schemas.config.editor_schema import editor_schema  # slow to import
+
+    return editor_schema()
 
 
 def _text_of(path: Path) -> str:
@@ -82,7 +87,7 @@ def _project(root: Node, environ: Mapping[str, str]) -> Project:
     workflows = _each(named(root["workflows"], "workflow"), partial(read_workflow, catalog=catalog))
     networks = _complete(catalog.networks)
     _warn_of_twins(root["networks"], networks)
-    return Project(
+    project = Project(
         name=shape.name,
         path=report.file.absolute(),
         kafka=kafka,
@@ -94,11 +99,12 @@ def _project(root: Node, environ: Mapping[str, str]) -> Project:
         signers=_complete(catalog.signers),
         workflows=_complete(workflows),
         indexes=tuple(watch for watches in indexes for watch in needed(watches)),
-        redactor=Redactor(report.secrets),
-        warnings=tuple(map(str, report.worded(report.warnings))),
+        redactor=Redactor(_every_secret(report, catalog, workflows)),
         advice=tuple(map(_advice, networks.values())),
         compile_workflow=partial(_restored, report.file, catalog, environ),
     )
+    warn_of_unknown_tables(root["workflows"], project)
+    return replace(project, warnings=tuple(map(str, report.worded(report.warnings))))
 
 
 def _catalog(root: Node, channels: frozenset[str]) -> Catalog:
@@ -154,9 +160,17 @@ def _advice(network: Network) -> str:
     )
 
 
-def _restored(file: Path, catalog: Catalog, environ: Mapping[str, str], name: str, definition: str) -> Workflow:
+def _every_secret(report: Report, catalog: Catalog, workflows: Iterable[str]) -> set[str]:
+    names = {*catalog.networks, *catalog.contracts, *catalog.channels, *workflows}
+    return report.secrets | (report.guessed_secrets - names)
+
+
+def _restored(
+    file: Path, catalog: Catalog, environ: Mapping[str, str], name: str, definition: str, redactor: Redactor
+) -> Workflow:
     report = Report(file)
     node = Node.read(Item.of(exact_json.loads(definition)), f"stored workflows.{name}", report, environ)
     workflow = node.attempt(lambda: read_workflow(name, node, catalog))
+    redactor.learn(_every_secret(report, catalog, [name]))
     report.raise_mistakes()
     return needed(workflow)

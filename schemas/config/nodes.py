@@ -1,10 +1,12 @@
 """A place in the project file: its value with the environment read in, and the way to report a mistake there."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rflow.schemas.config import secrets
 from rflow.schemas.config.document import Item
 from rflow.schemas.config.environment import Expanded, expand
 from rflow.schemas.config.problems import ProjectError, Report, Skipped
@@ -14,7 +16,11 @@ from rflow.schemas.expr.errors import choices, shorten
 T = TypeVar("T")
 
 _SECRET_KEYS = frozenset({"database", "rpc", "ws", "webhook", "url", "secret", "private_key", "password", "headers"})
-_SECRET_SECTIONS = frozenset({"secrets", "signers", "channels", "networks", "kafka"})
+# A whole entry of one of these sections, and a key or a URL that was pasted into another of their keys.
+_SECRET_PLACE = re.compile(r"(?:signers|channels|networks)(?:\.[^.]*)?$|kafka\.sasl$")
+_ONE_VARIABLE = re.compile(r"\$\{\w+\}")
+_SERVICES = ("signers", "channels", "networks", "kafka")
+_SECRET_LOOKING = re.compile(r"[0-9a-fA-F]{60}|://|@")
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +48,7 @@ class Node:
         elif "${" in item.written:
             node.expanded = node.attempt(lambda: expand(item.written, environ))
             node.broken = node.expanded is None
+            report.secrets.update(secrets.in_variables(node.expanded.values) if node.expanded else ())
         return node
 
     def _below(self, key: str) -> str:
@@ -104,7 +111,8 @@ class Node:
             return "a mapping" if self.is_mapping else "a list"
         if not self.given:
             return "an empty value"
-        if self.secret or (self.path.partition(".")[0] in _SECRET_SECTIONS and self.path.count(".") <= 1):
+        pasted = self.path.startswith(_SERVICES) and _SECRET_LOOKING.search(self.item.written)
+        if (self.secret or pasted or _SECRET_PLACE.match(self.path)) and not _ONE_VARIABLE.fullmatch(self.item.written):
             return "the value given (not shown, as it may be secret)"
         return f"{'the value of ' if self.expanded and self.expanded.values else ''}`{shorten(self.item.written, 100)}`"
 
@@ -132,8 +140,11 @@ class Node:
             pass
 
     def attempt(self, build: Callable[[], T]) -> T | None:
-        with self.checking():
+        try:
             return build()
+        except (Mistake, Skipped):
+            with self.checking():  # entered only now, as a list may have 100,000 items
+                raise
         return None
 
     def require(self, build: Callable[[], T]) -> T:

@@ -39,6 +39,7 @@ class Report:
     mistakes: list[tuple[int | None, str]] = field(default_factory=list)
     warnings: list[tuple[int | None, str]] = field(default_factory=list)
     secrets: set[str] = field(default_factory=set)
+    guessed_secrets: set[str] = field(default_factory=set)  # secrets unless they are names in the project
 
     def add_mistake(self, line: int | None, message: str) -> None:
         self.mistakes.append((line, message))
@@ -54,6 +55,6 @@ class Report:
             raise ProjectError(self.worded(self.mistakes))
 
     def worded(self, findings: list[tuple[int | None, str]]) -> list[Problem]:
-        redactor = Redactor(self.secrets)
+        redactor = Redactor(self.secrets | self.guessed_secrets)
         ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding[0] or 0)
         return [Problem(self.file, line, printable(redactor.text(message))) for line, message in ordered]

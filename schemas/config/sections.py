@@ -1,10 +1,10 @@
 """Checks one mapping against its shape, one level at a time, so that a mistake hides none of the others."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
-
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import get_annotations
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
 from rflow.schemas.config import values
 from rflow.schemas.config.nodes import Node
@@ -13,65 +13,74 @@ from rflow.schemas.expr.errors import choices
 
 T = TypeVar("T")
 
-_APART = "read apart"
-_UNREAD = object()
-
 # The type only describes the key to editors. Its value is read from its node, by the code that knows its meaning.
-Apart = Annotated[T, _APART]
+Apart = Annotated[T, None]
 
 
-class Section(BaseModel):
+@dataclass(frozen=True)
+class Key:
+    description: str
+    required: bool
+    default: Any = None
+    alias: str | None = None  # how it is written, where that cannot be an attribute's name
+    attribute: str = ""
+    type: Any = None
+
+
+def required(description: str) -> Any:
+    return Key(description, required=True)
+
+
+def optional(description: str, default: Any = None, alias: str | None = None) -> Any:
+    return Key(description, False, default, alias)
+
+
+class Section:
     """A wrong optional key takes its default. Reading a required key that is wrong or missing raises `Skipped`."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    keys: ClassVar[dict[str, Key]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.keys = {name: key for base in reversed(cls.mro()) for name, key in vars(base).get("keys", {}).items()}
+        for attribute, type_ in get_annotations(cls).items():
+            key = replace(getattr(cls, attribute), attribute=attribute, type=type_)
+            cls.keys[key.alias or attribute] = key
+            delattr(cls, attribute)
 
     @classmethod
     def at(cls, node: Node) -> Self:
-        fields = _fields(cls)
         if not node.is_mapping and node.given:
-            raise node.refuse(f"must be a mapping with the keys {', '.join(fields)}, not {node.shown}")
-        for key, child in node.entries().items():
-            if key not in fields:
-                child.mistake(f"unknown key `{key[:100]}`. {choices(key[:100], fields)}")
-        required = [key for key, is_required in fields.items() if is_required]
-        for key in required:
-            if not node[key].given:
-                node[key].mistake(f"is required. {cls.model_fields[key].description}")
-        present = [key for key in node.entries() if key in fields and node[key].given]
-        section = cls.model_validate({key: node[key] for key in (*required, *present)})
-        for key in required:
-            if section.__dict__[key] is _UNREAD:
-                del section.__dict__[key]
+            raise node.refuse(f"must be a mapping with the keys {', '.join(cls.keys)}, not {node.shown}")
+        for name, child in node.entries().items():
+            if name not in cls.keys:
+                child.mistake(f"unknown key `{name[:100]}`. {choices(name[:100], cls.keys)}")
+        section = cls()
+        for name, key in cls.keys.items():
+            section._take(key, node[name])
         return section
 
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _from_node(cls, node: Node, validate: Callable[[Any], Any], info: ValidationInfo) -> Any:
-        key = str(info.field_name)
-        apart, words, fallback = _reading(cls, key)
-        if node.given and not apart:
+    def _take(self, key: Key, node: Node) -> None:
+        if not key.required:
+            setattr(self, key.attribute, key.default)
+        elif not node.given:
+            node.mistake(f"is required. {key.description}")
+        if node.given and (parse := _parser(key.type)):
             with node.checking():
-                return parsed(node, lambda text: values.word(text, words) if words else validate(text))
-        return fallback
+                setattr(self, key.attribute, parsed(node, parse))
 
     if not TYPE_CHECKING:
 
-        def __getattr__(self, key):
-            if key in _fields(type(self)):
-                raise Skipped
-            return super().__getattr__(key)
+        def __getattr__(self, attribute):
+            raise Skipped if attribute in self.keys else AttributeError(attribute)
 
 
-@cache
-def _fields(shape: type[Section]) -> dict[str, bool]:
-    return {field.alias or key: field.is_required() for key, field in shape.model_fields.items()}
-
-
-@cache
-def _reading(shape: type[Section], key: str) -> tuple[bool, tuple[str, ...], Any]:
-    field = shape.model_fields[key]
-    words = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-    return _APART in field.metadata, words, _UNREAD if field.is_required() else field.default
+def _parser(type_: Any) -> Callable[[str], Any] | None:
+    if get_origin(type_) is Literal:
+        return partial(values.word, words=get_args(type_))
+    if get_origin(type_) is Annotated:
+        spelling: values.Spelling | None = get_args(type_)[-1]
+        return spelling.parse if spelling else None
+    return _parser(get_args(type_)[0])  # X | None
 
 
 def parsed(node: Node, parse: Callable[[str], T]) -> T:
@@ -79,11 +88,26 @@ def parsed(node: Node, parse: Callable[[str], T]) -> T:
     text = node.require(lambda: node.text)
     try:
         return parse(text)
-    except ValidationError as error:
-        expected = error.errors()[0]["ctx"]["error"]
-    except values.Expected as error:
-        expected = error
-    raise node.refuse(expected.about(node.shown, text))
+    except values.Expected as expected:
+        raise node.refuse(expected.about(node.shown, text)) from None
+
+
+def gathered(outer: Node, keys: tuple[str, ...]) -> Node:
+    """`outer["event"]`, with those of its keys that were written beside it rather than in it."""
+    event = outer["event"]
+    if not event.is_mapping:
+        return event
+    beside = {key: child for key, child in outer.entries().items() if key in keys}
+    for key in beside.keys() & event.entries().keys():
+        beside[key].mistake("is also given inside `event`; keep one")
+    return replace(event, children=beside | event.entries())
+
+
+def stored_id(node: Node, name: str) -> str:
+    """A stored definition keeps the value of `007` but not its spelling, and an id must read the same from there."""
+    if not isinstance(node.item.value, str) and str(node.item.value) != name:
+        node.mistake(f"put quotes around {node.shown}")
+    return name
 
 
 def only_key(node: Node, noun: str, keys: tuple[str, ...]) -> str:

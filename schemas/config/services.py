@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
 from rflow.schemas.chains import chain_of
-from rflow.schemas.config import shapes, values
+from rflow.schemas.config import secrets, shapes, values
 from rflow.schemas.config.document import Item
 from rflow.schemas.config.files import existing_file
 from rflow.schemas.config.nodes import Node, needed
@@ -25,7 +24,6 @@ from rflow.schemas.project import (
     Tls,
     WebhookChannel,
 )
-from rflow.schemas.redaction import url_secrets
 
 _BROKER = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::[0-9]{1,5})?")
 _DATABASE = re.compile(r"postgres(?:ql)?://|\w+ *=")
@@ -62,7 +60,7 @@ def _bootstrap(node: Node, environ: Mapping[str, str]) -> str | None:
 
 
 def _brokers(text: str) -> str:
-    brokers = text.replace(",", " ").split()
+    brokers = [broker.removeprefix("PLAINTEXT://") for broker in text.replace(",", " ").split()]
     if not brokers or not all(map(_BROKER.fullmatch, brokers)):
         raise values.Expected("host:port, or several with commas between them")
     return ",".join(brokers)
@@ -118,13 +116,16 @@ def read_network(name: str, node: Node, channels: Collection[str]) -> Network:
     shape = shapes.NetworkShape.at(node)
     if node["rpc"].given and not filled(node["rpc"]):
         node["rpc"].mistake("needs at least one URL, and is empty")
-    rpc = [item.attempt(partial(_url, item, ("http", "https"))) for item in filled(node["rpc"])]
+    rpc = [item.attempt(partial(_endpoints, item)) for item in filled(node["rpc"])]
     ws = node["ws"].attempt(lambda: _url(node["ws"], ("ws", "wss"))) if filled(node["ws"]) else None
     stall = node["stall"].attempt(lambda: _stall(node["stall"], channels)) if node["stall"].given else None
     chain = chain_of(shape.chain_id)
-    network = Network(name, shape.chain_id, tuple(dict.fromkeys(map(needed, rpc))), ws, stall=stall)
-    return replace(
-        network,
+    return Network(
+        name=name,
+        chain_id=shape.chain_id,
+        rpc=tuple(dict.fromkeys(url for urls in rpc for url in needed(urls))),
+        ws=ws,
+        stall=stall,
         poll_seconds=shape.poll_interval or chain.poll_seconds,
         confirmations=chain.confirmations if shape.confirmations is None else shape.confirmations,
         reorg_window=shape.reorg_window or chain.reorg_window,
@@ -134,9 +135,16 @@ def read_network(name: str, node: Node, channels: Collection[str]) -> Network:
     )
 
 
+def _endpoints(node: Node) -> list[str]:
+    """One variable may hold several, with commas between them."""
+    urls = parsed(node, lambda text: [values.url(url) for url in re.split(r", *(?=[a-z]+://)", text)])
+    node.report.secrets.update(secret for url in urls for secret in secrets.in_url(url))
+    return urls
+
+
 def _url(node: Node, schemes: tuple[str, ...]) -> str:
     url = parsed(node, partial(values.url, schemes=schemes))
-    node.report.secrets.update(url_secrets(url))
+    node.report.secrets.update(secrets.in_url(url))
     return url
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from rflow.schemas.config.sections import Apart, Section
+from rflow.schemas.config.sections import Apart, Section, optional, required
 from rflow.schemas.config.values import ChainId, Confirmations, Count, Duration, Lifetime, Name, Rate, Text
-from rflow.schemas.config.workflow_shapes import Amount, Block, Names, WorkflowShape, optional, required
+from rflow.schemas.config.workflow_shapes import Amount, Block, Names, WorkflowShape
 from rflow.schemas.project import KafkaSettings, Retention
 
 
@@ -57,6 +57,7 @@ class FactoryShape(Section):
     contract: Apart[str] = required("The contract that creates the children.")
     event: Text = required("The event that announces a child.")
     child: Apart[str] = optional("The event's argument that holds the child's address.")
+    start_block: Apart[Block] = optional("Where the search starts. Default: that contract's start_block, or earliest.")
 
 
 class ContractShape(Section):
@@ -73,7 +74,7 @@ class ChannelShape(Section):
     webhook: Apart[str] = optional("A URL that gets a JSON POST.")
     secret: Text | None = optional("Signs the webhook's requests, as Standard Webhooks does.")
     url: Apart[str] = optional("An Apprise URL: Slack, Discord, Telegram, PagerDuty, email and others.")
-    console: Apart[bool] = optional("true prints messages.")
+    console: Apart[bool | str] = optional("true prints messages.")
 
 
 class BudgetShape(Section):
@@ -95,14 +96,14 @@ class ProjectShape(Section):
     """An rflow project."""
 
     name: Name = required("The project's name, with which its topics and consumer groups start.")
-    kafka: Apart[str | KafkaShape] = optional("The Kafka cluster.")
+    kafka: Apart[Names | KafkaShape] = optional("The Kafka cluster.")
     database: Apart[str] = optional("A Postgres URL. Default: RFLOW_DATABASE_URL, else an embedded server.")
     retention: Apart[RetentionShape] = optional("How long Postgres keeps things: a duration or forever.")
     networks: Apart[dict[str, NetworkShape]] = optional("The chains, by name.")
     contracts: Apart[dict[str, ContractShape]] = optional("The contracts, by name.")
     constants: Apart[dict[str, Any]] = optional("Values for expressions, as constants.NAME.")
-    secrets: Apart[dict[str, str | int]] = optional("Values that are kept out of logs, topics and tables.")
-    lists: Apart[dict[str, list[Any]]] = optional("Lists for `in lists.NAME`.")
+    secrets: Apart[dict[str, str | bool]] = optional("Values that are kept out of logs, topics and tables.")
+    lists: Apart[dict[str, list[Any] | None]] = optional("Lists for `in lists.NAME`.")
     channels: Apart[dict[str, ChannelShape]] = optional("Where `notify` sends messages, by name.")
     signers: Apart[dict[str, SignerShape]] = optional("The keys that `send_transaction` signs with, by name.")
     workflows: Apart[dict[str, WorkflowShape]] = optional("The workflows, by name.")

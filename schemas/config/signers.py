@@ -15,6 +15,7 @@ from rflow.schemas.errors import Mistake
 from rflow.schemas.expr import Scope, render
 from rflow.schemas.project import Budget, Keystore, Signer
 
+_IMPLAUSIBLE_WEI = 10_000
 _CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 
@@ -24,7 +25,7 @@ def read_signer(name: str, node: Node, contracts: Mapping[str, Declared], scope:
         if key in node.entries() and not node[key].given:
             node[key].mistake("is empty; give a limit, or remove the key to have none")
     allow, fee, budget = node["allow"], node["max_fee_per_gas"], node["budget"]
-    allowed = [item.attempt(partial(_allowed, item, contracts)) for item in allow.each()]
+    allowed = [item.attempt(partial(_allowed, item, contracts, scope)) for item in allow.each()]
     fee_wei = fee.attempt(lambda: _amount(fee, scope)) if fee.given else None
     limit = budget.attempt(lambda: _budget(budget, scope)) if budget.given else None
     secret = _key(node, shape.password)
@@ -52,7 +53,11 @@ def _private_key(text: str) -> str:
     return found[1]
 
 
-def _allowed(node: Node, contracts: Mapping[str, Declared]) -> set[str]:
+def _allowed(node: Node, contracts: Mapping[str, Declared], scope: Scope) -> set[str]:
+    if is_expression(node):
+        found = compiled(node, scope).evaluate({})
+        listed = found if isinstance(found, list) else [found]
+        return parsed(node, lambda _: {values.address(render(item)).lower() for item in listed})
     if node.text not in contracts and node.text.lower().startswith("0x"):
         return {read_address(node)}
     contract = contracts[node.choice("contract", contracts)].contract
@@ -62,10 +67,11 @@ def _allowed(node: Node, contracts: Mapping[str, Declared]) -> set[str]:
 
 
 def _amount(node: Node, scope: Scope) -> int:
-    if not is_expression(node):
-        return parsed(node, values.wei)
-    amount = render(compiled(node, scope).evaluate({}))
-    return parsed(node, lambda _: values.wei(amount))
+    text = render(compiled(node, scope).evaluate({})) if is_expression(node) else node.require(lambda: node.text)
+    amount = parsed(node, lambda _: values.wei(text))
+    if 0 < amount < _IMPLAUSIBLE_WEI and text.strip().isdecimal():
+        node.warn(f"{node.shown} is in wei, so hardly anything can be sent; add a unit, as in `50 gwei` or `1 ether`")
+    return amount
 
 
 def _budget(node: Node, scope: Scope) -> Budget:

@@ -1,7 +1,7 @@
 """One list of steps. Each step sees the outputs of those before it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from rflow.schemas.config import values
@@ -21,7 +21,7 @@ from rflow.schemas.config.scopes import (
     optional_value,
     without_secrets,
 )
-from rflow.schemas.config.sections import only_key, parsed
+from rflow.schemas.config.sections import gathered, only_key, parsed, stored_id
 from rflow.schemas.expr import ANY, Kind, Record, Scope, Type
 from rflow.schemas.steps import (
     Action,
@@ -37,6 +37,7 @@ from rflow.schemas.steps import (
     WaitFor,
 )
 from rflow.schemas.watches import Purpose, Start, Watch
+from rflow.schemas.workflows import Handler
 
 MAX_STEPS = 1000
 
@@ -48,25 +49,32 @@ class StepReader:
     workflow: str
     catalog: Catalog
     trigger_watches: Sequence[Watch]
-    labels: set[str]  # of the whole workflow
+    earlier: Sequence[Step]  # of the workflow's other lists
     roots: Mapping[str, Type]
     visible: dict[str, Type]  # `steps`, which grows as they are read
+    ids: set[str] = field(default_factory=set)
 
-    def read(self, node: Node, handler: str) -> tuple[Step, ...]:
+    def read(self, node: Node, handler: Handler) -> tuple[Step, ...]:
         if node.given and not isinstance(node.children, list):
             raise node.refuse(f"must be a list of steps, each starting with `- `, not {node.shown}")
         if len(node.each()) > MAX_STEPS:
             raise node.refuse(f"is over the limit of {MAX_STEPS:,} steps")
         items = enumerate(node.each())
-        steps = [item.attempt(partial(self._step, item, f"{handler}[{place}]")) for place, item in items]
+        steps = [item.attempt(partial(self._step, item, handler, place)) for place, item in items]
         return tuple(step for step in steps if step)
 
-    def _step(self, node: Node, place: str) -> Step:
+    def _label(self, node: Node, step_id: str, handler: Handler) -> str:
+        """An id may recur in another list, but `on_failure` shares its run's journal and a wait has a cursor."""
+        if step_id in self.ids:
+            node["id"].mistake(f"another step of this list has the id {node['id'].shown}")
+        self.ids.add(step_id)
+        recurs = any(step.label == step_id for step in self.earlier)
+        apart = handler is Handler.ON_FAILURE or node["wait_for"].given
+        return f"{handler}/{step_id}" if recurs and apart else step_id
+
+    def _step(self, node: Node, handler: Handler, place: int) -> Step:
         shape = shapes.StepShape.at(node)
-        label = shape.id or place
-        if label in self.labels:
-            node["id"].mistake(f"another step of this workflow has the id {node['id'].shown}")
-        self.labels.add(label)
+        label = self._label(node, stored_id(node["id"], shape.id), handler) if shape.id else f"{handler}[{place}]"
         scope = replace(self.catalog.scope, roots={**self.roots, "steps": Record(dict(self.visible))})
         condition = optional_condition(node, "if", scope)
         retry = node.attempt(lambda: _retry(node["retry"])) if node["retry"].given else None
@@ -106,15 +114,12 @@ class StepReader:
         return Notify(node["channel"].choice("channel", self.catalog.channels), needed(message))
 
     def _wait_for(self, step: Node, label: str, scope: Scope) -> WaitFor:
-        wait, node = shapes.WaitForShape.at(step), step["event"]
+        wait, node = shapes.WaitForShape.at(step), gathered(step, ("where", "confirmations"))
         shape = shapes.AwaitedEventShape.at(node) if node.given else needed(None)
-        if step["confirmations"].given and node["confirmations"].given:
-            step["confirmations"].mistake("is also given inside `event`; keep one")
         mention = Mention(node, self.catalog)
         where = optional_condition(node, "where", without_secrets(scope, event=event_type(mention.events)))
         alone = where is None or all(path[0] in ("event", "constants", "lists") for path in where.paths)
-        depth = wait.confirmations or shape.confirmations
-        like = Watch(Purpose.WAIT, self.workflow, "", (), label, where if alone else None, depth)
+        like = Watch(Purpose.WAIT, self.workflow, "", (), label, where if alone else None, shape.confirmations)
         watches = mention.watches(like, self._trigger_start)
         if not node["start_block"].given:
             self._warn_of_gaps(node, watches)
@@ -156,6 +161,8 @@ def _set_state(node: Node, scope: Scope) -> SetState:
 
 
 def _retry(node: Node) -> Retry:
+    if node.item.value is False:
+        return Retry(1)
     if not node.is_mapping:
         return Retry(1 + parsed(node, partial(values.integer, highest=1_000_000)))
     shape = shapes.RetryShape.at(node)

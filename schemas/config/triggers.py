@@ -9,7 +9,7 @@ from rflow.schemas.config.catalog import Catalog
 from rflow.schemas.config.events import Mention
 from rflow.schemas.config.nodes import Node, needed
 from rflow.schemas.config.scopes import HINTS, event_type, optional_condition, optional_value, without_secrets
-from rflow.schemas.config.sections import only_key
+from rflow.schemas.config.sections import gathered, only_key, stored_id
 from rflow.schemas.errors import Mistake
 from rflow.schemas.expr import ANY, NUMBER, TEXT, Nullable, Record, Scope, Type
 from rflow.schemas.steps import Query, Read, ReadBalance
@@ -50,7 +50,7 @@ class TriggerReader:
 
     def read(self, node: Node) -> Trigger:
         shapes.TriggerShape.at(node)
-        match kind := only_key(node, "a trigger", tuple(shapes.TriggerShape.model_fields)):
+        match kind := only_key(node, "a trigger", tuple(shapes.TriggerShape.keys)):
             case "event":
                 return self._event(node[kind])
             case "all" | "any":
@@ -100,14 +100,15 @@ class TriggerReader:
         return tuple(map(needed, listed))
 
     def _listing(self, item: Node, purpose: Purpose, earlier: dict[str, Mention]) -> ListedEvent:
-        listing, node = shapes.ListingShape.at(item), item["event"]
+        listing = shapes.ListingShape.at(item)
+        node = gathered(item, ("where", "confirmations", "start_block", "end_block"))
         shape = shapes.ListedEventShape.at(node) if node.given else needed(None)
         mention = Mention(node, self.catalog)
         roots = {"event": event_type(mention.events)}
         if purpose is Purpose.ALL and earlier:
             roots["events"] = Record({key: event_type(other.events) for key, other in earlier.items()})
         where = optional_condition(node, "where", Scope(roots, {}, _COMPOSITE_HINTS))
-        if earlier.setdefault(listing.id, mention) is not mention:
+        if earlier.setdefault(stored_id(item["id"], listing.id), mention) is not mention:
             item["id"].mistake(f"another listed event has the id {item['id'].shown}")
         like = Watch(purpose, self.workflow, "", (), listing.id, confirmations=shape.confirmations)
         if where and any(path[0] == "events" for path in where.paths):
@@ -152,10 +153,19 @@ def _composite_roots(listed: dict[str, Mention], purpose: Purpose) -> dict[str, 
 
 
 def _schedule(node: Node) -> ScheduleTrigger:
-    shape = shapes.ScheduleShape.at(node)
-    with node["cron"].checking():
-        _check_cron(shape.cron, node["cron"].shown)
-    return ScheduleTrigger(shape.cron.strip(), shape.missed)
+    if node.given and node.children is None:
+        return ScheduleTrigger(_cron(node))
+    missed = shapes.ScheduleShape.at(node).missed
+    return ScheduleTrigger(_cron(node["cron"]) if node["cron"].given else needed(None), missed)
+
+
+def _cron(node: Node) -> str:
+    cron = node.require(lambda: node.text).strip()
+    with node.checking():
+        _check_cron(cron, node.shown)
+        if len(fields := cron.split()) > 5 and set(fields) != {"*"}:
+            node.warn(f"{node.shown} has a sixth field; rflow reads the first as the minute and the sixth as seconds")
+    return cron
 
 
 def _check_cron(cron: str, shown: str) -> None:

@@ -1,13 +1,13 @@
 """The spellings of names, numbers, durations, blocks and URLs. A refusal says what is expected, not what was given."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
-
-from pydantic import PlainValidator, WithJsonSchema
 
 from rflow.schemas.config.document import number_in
 from rflow.schemas.expr.errors import choices
@@ -148,17 +148,25 @@ def url(text: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
     return text
 
 
-_INTEGER = WithJsonSchema({"type": ["string", "integer"]})
-_TEXT = WithJsonSchema({"type": "string"})
+@dataclass(frozen=True)
+class Spelling:
+    """Any value may be text, since it may be quoted or come from the environment. `also` is its other JSON type."""
 
-Text = Annotated[str, WithJsonSchema({"type": ["string", "number"]})]
-Name = Annotated[str, PlainValidator(name), _TEXT]
-Flag = Annotated[bool, PlainValidator(flag), WithJsonSchema({"type": ["string", "boolean"]})]
-Count = Annotated[int, PlainValidator(partial(integer, lowest=1, highest=1_000_000_000)), _INTEGER]
-Whole = Annotated[int, PlainValidator(partial(integer, highest=1_000_000_000)), _INTEGER]
-ChainId = Annotated[int, PlainValidator(partial(integer, lowest=1)), _INTEGER]
-Rate = Annotated[float, PlainValidator(rate), WithJsonSchema({"type": ["string", "number"]})]
-Duration = Annotated[float, PlainValidator(duration), _TEXT]
-Pause = Annotated[float, PlainValidator(partial(duration, zero=True)), _INTEGER]
-Lifetime = Annotated[int | None, PlainValidator(lifetime), _TEXT]
-Confirmations = Annotated[Depth, PlainValidator(depth), _INTEGER]
+    parse: Callable[[str], Any]
+    also: str = "integer"
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {"type": ["string", self.also]}
+
+
+Text = Annotated[str, Spelling(str, "number")]
+Name = Annotated[str, Spelling(name)]
+Flag = Annotated[bool, Spelling(flag, "boolean")]
+Count = Annotated[int, Spelling(partial(integer, lowest=1, highest=1_000_000_000))]
+Whole = Annotated[int, Spelling(partial(integer, highest=1_000_000_000))]
+ChainId = Annotated[int, Spelling(partial(integer, lowest=1))]
+Rate = Annotated[float, Spelling(rate, "number")]
+Duration = Annotated[float, Spelling(duration)]
+Pause = Annotated[float, Spelling(partial(duration, zero=True))]
+Lifetime = Annotated[int | None, Spelling(lifetime)]
+Confirmations = Annotated[Depth, Spelling(depth)]

@@ -2,9 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
-
-from rflow.schemas.config.sections import Apart, Section
+from rflow.schemas.config.sections import Apart, Section, optional, required
 from rflow.schemas.config.values import Confirmations, Count, Duration, Flag, Name, Pause, Text, Whole
 from rflow.schemas.steps import Retry
 from rflow.schemas.workflows import Workflow
@@ -14,19 +12,6 @@ Amount = str | int
 Block = str | int | dict[str, str | int]
 Condition = str | bool
 Arguments = list[Any] | str
-
-
-def required(description: str) -> Any:
-    return Field(description=description)
-
-
-def optional(description: str, default: Any = None, alias: str | None = None) -> Any:
-    """The default is in rflow's own units, so editors are not told of it."""
-    return Field(default, description=description, alias=alias, json_schema_extra=_without_default)
-
-
-def _without_default(schema: dict[str, Any]) -> None:
-    schema.pop("default", None)
 
 
 class LimitShape(Section):
@@ -61,6 +46,10 @@ class EventShape(ListedEventShape):
 class ListingShape(Section):
     id: Name = required("The event's name in expressions, as events.ID.")
     event: Apart[ListedEventShape] = required("The event to match.")
+    where: Apart[Condition] = optional("The same as inside `event`.")
+    confirmations: Apart[str | int] = optional("The same as inside `event`.")
+    start_block: Apart[Block] = optional("The same as inside `event`.")
+    end_block: Apart[Block] = optional("The same as inside `event`.")
 
 
 class AnyShape(Section):
@@ -115,7 +104,7 @@ class TriggerShape(Section):
     any: Apart[AnyShape] = optional("Fires on each of several events.")
     query: Apart[QueryTriggerShape] = optional("Polls SQL over the event tables.")
     read: Apart[ReadTriggerShape] = optional("Polls a contract call or a balance.")
-    schedule: Apart[ScheduleShape] = optional("Fires by the clock.")
+    schedule: Apart[str | ScheduleShape] = optional("Fires by the clock.")
 
 
 class NotifyShape(Section):
@@ -135,7 +124,7 @@ class SendTransactionShape(Section):
     network: Apart[str] = optional("A name under `networks`, or an expression. Optional with one network.")
     contract: Apart[str] = optional("A name under `contracts`.")
     to: Apart[str] = optional("The recipient, or which of the contract's addresses to call.")
-    function: Text | None = optional("The function's name or signature.")
+    function: Text | None = optional("The function's name or signature; without `contract`, its signature.")
     args: Apart[Arguments] = optional("The function's arguments.")
     value: Apart[Amount] = optional("Native currency to send: wei, `0.5 ether`, or an expression.")
     wait_for: Literal["submitted", "mined", "confirmed"] = optional("When the step ends.", "mined")
@@ -145,7 +134,8 @@ class SendTransactionShape(Section):
 class WaitForShape(Section):
     event: Apart[AwaitedEventShape] = required("The event to wait for.")
     timeout: Duration | None = optional("How much block time to wait.")
-    confirmations: Confirmations | None = optional("How deep the event must be, if `event` does not say.")
+    where: Apart[Condition] = optional("The same as inside `event`.")
+    confirmations: Apart[str | int] = optional("The same as inside `event`.")
 
 
 class SetStateShape(Section):
@@ -163,7 +153,7 @@ class RetryShape(Section):
 class StepShape(Section):
     id: Name | None = optional("The step's name in expressions, as steps.ID.output.")
     condition: Apart[Condition] = optional("The step is skipped unless this holds.", alias="if")
-    retry: Apart[int | str | RetryShape] = optional("How many further tries, or attempts and backoff.")
+    retry: Apart[int | str | bool | RetryShape] = optional("How many further tries, or attempts and backoff.")
     timeout: Duration | None = optional("The time allowed for one attempt.")
     notify: Apart[NotifyShape] = optional("Sends a message to a channel.")
     http_call: Apart[HttpCallShape] = optional("Makes an HTTP request.")

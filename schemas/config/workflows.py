@@ -11,9 +11,13 @@ from rflow.schemas.config.steps import StepReader
 from rflow.schemas.config.triggers import TriggerReader
 from rflow.schemas.config.workflow_shapes import LimitShape, WorkflowShape
 from rflow.schemas.expr import Nullable, Type
-from rflow.schemas.steps import SendTransaction, Step
+from rflow.schemas.expr.errors import choices
+from rflow.schemas.project import Project
+from rflow.schemas.sql_check import tables_read
+from rflow.schemas.steps import Query, SendTransaction, Step
+from rflow.schemas.tables import table_for
 from rflow.schemas.watches import Phase, Watch
-from rflow.schemas.workflows import AllTrigger, Handler, RateLimit, Workflow
+from rflow.schemas.workflows import AllTrigger, Handler, PollTrigger, RateLimit, Workflow
 
 # The lists whose outputs each list can read. They come before it here.
 _SEES = {
@@ -51,14 +55,15 @@ def _rate_limit(node: Node) -> RateLimit:
 def _handlers(
     name: str, node: Node, catalog: Catalog, roots: Mapping[str, Type], watches: tuple[Watch, ...]
 ) -> dict[Handler, tuple[Step, ...]]:
-    labels: set[str] = set()
+    earlier: list[Step] = []
     outputs: dict[Handler, dict[str, Type]] = {}
     handlers = {}
     for handler in (handler for handler in _SEES if node[handler].given):
         seen = {key: loosened(type_) for other in _SEES[handler] for key, type_ in outputs.get(other, {}).items()}
-        reader = StepReader(name, catalog, watches, labels, _roots(handler, roots), seen)
-        if steps := node.attempt(partial(reader.read, node[handler], handler.value)):
+        reader = StepReader(name, catalog, watches, tuple(earlier), _roots(handler, roots), seen)
+        if steps := node.attempt(partial(reader.read, node[handler], handler)):
             handlers[handler] = steps
+            earlier += steps
         outputs[handler] = reader.visible
     return handlers
 
@@ -86,7 +91,7 @@ def _warn_of_idle_handlers(node: Node, workflow: Workflow) -> None:
 
 
 def _warn_of_payments_at_head(node: Node, workflow: Workflow) -> None:
-    for step in workflow.handlers.get(Handler.STEPS, ()):
+    for step in (*workflow.handlers.get(Handler.STEPS, ()), *workflow.handlers.get(Handler.ON_TIMEOUT, ())):
         unguarded = isinstance(step.action, SendTransaction) and step.action.wait_for != "confirmed"
         if unguarded and any(_may_run_at_head(step, watch) for watch in workflow.trigger_watches):
             node["trigger"].warn(
@@ -101,6 +106,22 @@ def _may_run_at_head(step: Step, watch: Watch) -> bool:
     guards = step.condition.guards if step.condition else ()
     only_confirmed = any(g.path == ("trigger", "phase") and Phase.UNCONFIRMED not in g.values for g in guards)
     return Phase.UNCONFIRMED in watch.phases and not only_confirmed
+
+
+def warn_of_unknown_tables(node: Node, project: Project) -> None:
+    """A warning only, since a table that an earlier project file filled can still be read."""
+    queries = [(name, query) for name, workflow in project.workflows.items() for query in _queries(workflow)]
+    sources = {source.id: source for watch in project.watches for source in watch.sources} if queries else {}
+    indexed = {table_for(source.contract, source.event).qualified_name for source in sources.values()}
+    for name, query in queries:
+        for table in {f"{schema}.{table}" for schema, table in tables_read(query.sql)} - indexed:
+            if table.startswith("rflow_indexer"):
+                node[name].warn(f"reads {table}, which no trigger or `index_events` fills. {choices(table, indexed)}")
+
+
+def _queries(workflow: Workflow) -> list[Query]:
+    probe = workflow.trigger.probe if isinstance(workflow.trigger, PollTrigger) else None
+    return [each for each in (probe, *(step.action for step in workflow.every_step)) if isinstance(each, Query)]
 
 
 def _warn_of_depths(node: Node, workflow: Workflow, catalog: Catalog) -> None:
