@@ -10,6 +10,7 @@ from rflow.indexer.chain import Block, Tag
 from rflow.indexer.history import History
 from rflow.indexer.ports import Node, Unsettled
 from rflow.schemas.errors import Failure
+from rflow.schemas.records import Mark
 from rflow.schemas.watches import Watch
 
 logger = logging.getLogger("rflow")
@@ -26,11 +27,21 @@ class Finality:
         depths = {watch.confirmations for watch in watches}
         self._believed: dict[Tag, int] = {tag: -1 for tag in TAGS if tag in depths}
         self._read: dict[Tag, Block] = {}
+        self._ours: dict[Tag, Block] = {}  # the last tagged blocks that were on our branch
         self._read_at: tuple[float, str] | None = None
         self._stuck: set[Tag] = set()
 
     def through(self, tag: Tag, number: int) -> int | None:
         return min(max(self._believed[tag], 0), number) if tag in self._believed else None
+
+    def marks(self, number: int) -> dict[str, Mark]:
+        """Where the tags stand, with their times. One that is beyond this block is left out."""
+        return {tag: Mark(block.number, block.timestamp) for tag, block in self._ours.items() if block.number <= number}
+
+    @property
+    def highest_read(self) -> int:
+        """No block above it can be believed to have a tag."""
+        return max((block.number for block in self._read.values()), default=-1)
 
     async def refresh(self, head: Block, now: float) -> bool:
         """Reads the tags if that is due, and says whether one has moved."""
@@ -49,10 +60,13 @@ class Finality:
         for tag, block in self._read.items():
             if not history.contradicts(block) and (block.number <= verified or deep):
                 self._believed[tag] = max(self._believed[tag], min(block.number, verified))
+                if block.number == self._believed[tag]:
+                    self._ours[tag] = block
         return self._believed != before
 
     def take_back(self, fork: int) -> None:
         self._believed = {tag: min(number, fork) for tag, number in self._believed.items()}
+        self._ours = {tag: block for tag, block in self._ours.items() if block.number <= fork}
         self._read, self._read_at = {}, None
 
     async def _tagged(self, tag: Tag, head: Block) -> Block:

@@ -48,7 +48,7 @@ class Closer:
             finalized=self.finality.through("finalized", end.number),
             count=0,
             sources=[],
-            depths=depths,
+            depths=depths | self.finality.marks(end.number),
             lane=lane,
         )
 

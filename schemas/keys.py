@@ -31,6 +31,11 @@ def composite_key(workflow: str, events: Iterable[str]) -> str:
     return f"composite:{workflow}:{digest(sorted(events))}"
 
 
+def failure_key(workflow: str, event: str) -> str:
+    """Of the run that an `all` trigger makes when a listed event's filter raises."""
+    return composite_key(workflow, [event, "failed"])
+
+
 def consumed_key(workflow: str, event: str) -> str:
     """Not a run's key: the claim that keeps an event out of a second correlation."""
     return f"consumed:{workflow}:{event}"

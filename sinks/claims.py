@@ -67,7 +67,7 @@ async def _store_reorg_effects(conn: Connection, changes: Changes) -> None:
     affected = sorted({claim.run_key for claim in changes.altered.values() if claim.run_key})
     await fetch_value(conn, SQL["lock_runs"], {"keys": affected})
     async with conn.cursor() as cursor:
-        moves = [{"key": key, "slot": slot, "event": Jsonb(event)} for key, slot, event in changes.moves]
+        moves = [{"key": key, "event": Jsonb(event)} for key, event in changes.moves]
         await cursor.executemany(SQL["move_run"], moves)
     await conn.execute(SQL["orphan_runs"], {"keys": sorted(changes.orphaned)})
     resumed = await fetch_all(conn, SQL["pause_runs"], {"keys": affected})

@@ -61,7 +61,10 @@ SELECT count(*) FROM (SELECT FROM rflow.runs WHERE key = ANY(%(keys)s) ORDER BY 
 -- Gives a run the block that its event is in now.
 UPDATE rflow.runs
 SET trigger = CASE WHEN trigger -> 'id' = %(event)s -> 'id' THEN trigger || %(event)s ELSE trigger END,
-    context = CASE WHEN %(slot)s::text IS NULL THEN context ELSE jsonb_set(context, ARRAY['events', %(slot)s], %(event)s) END
+    context = coalesce(jsonb_set(context, '{events}', (
+        SELECT jsonb_object_agg(slot, CASE WHEN old -> 'id' = %(event)s -> 'id' THEN %(event)s ELSE old END)
+        FROM jsonb_each(context -> 'events') AS listed (slot, old)
+    )), context)
 WHERE key = %(key)s
 
 -- name: orphan_runs

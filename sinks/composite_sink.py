@@ -46,7 +46,9 @@ async def run_composite_sink(project: Project, database: Database, kafka: Kafka,
     async def open_stage(conn: Connection, load: TableLoader) -> CompositeSink:
         matches, queue = await load("composite_matches"), await load("composite_queue")
         composites = {workflow.name: Composite(workflow, matches, queue) for workflow in workflows}
-        return CompositeSink(project, composites, Throttles(await load("trigger_throttle")), outbox)
+        sink = CompositeSink(project, composites, Throttles(await load("trigger_throttle")), outbox)
+        await sink.prepare(conn)
+        return sink
 
     async def live() -> None:
         await kafka.create_topics(())
@@ -67,6 +69,11 @@ class CompositeSink:
             outbox,
         )
         self._enqueued = False
+        self._claimed_elsewhere: list[str] = []
+
+    async def prepare(self, conn: Connection) -> None:
+        """A claim made after this fails one batch, and so is found here next time."""
+        self._claimed_elsewhere = [key for (key,) in await fetch_all(conn, SQL["claimed_elsewhere"])]
 
     async def has_work(self, conn: Connection) -> bool:
         return bool(await fetch_value(conn, SQL["any_waiting"], {"workflows": list(self._composites)}))
@@ -80,6 +87,7 @@ class CompositeSink:
         if not taken:
             return
         keys = [key for composite, network, found in taken for key in claim_keys(composite.watches_on(network), found)]
+        keys += self._claimed_elsewhere
         forks = {(item.network, item.fork_block) for _, _, found in taken for item in found if isinstance(item, Reorg)}
         ledger = await open_ledger(conn, self._workflows, self._throttles, network=None, keys=keys, forks=list(forks))
         for composite, network, findings in taken:

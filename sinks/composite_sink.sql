@@ -7,6 +7,13 @@ SELECT %(network)s, * FROM unnest(%(workflows)s::text[], %(findings)b::bytea[])
 -- Rows of a workflow that this worker does not have stay for one that has it.
 SELECT EXISTS (SELECT FROM rflow.findings WHERE workflow = ANY(%(workflows)s))
 
+-- name: claimed_elsewhere
+-- The claims that `replay --live` has made on events that the correlator holds.
+SELECT claim.key
+FROM (SELECT workflow, events FROM rflow.composite_matches UNION ALL SELECT workflow, events FROM rflow.composite_queue) AS held
+CROSS JOIN jsonb_each(events) AS listed (slot, event)
+JOIN rflow.claims AS claim ON claim.key = 'consumed:' || held.workflow || ':' || (event ->> 'id')
+
 -- name: take
 -- The oldest rows, up to a size.
 DELETE FROM rflow.findings WHERE id = ANY(ARRAY(

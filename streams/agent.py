@@ -101,6 +101,9 @@ class Agent:
                 self._stage = None
                 if not self._failure.done():
                     self._failure.set_exception(error)
+            except asyncio.CancelledError:  # a half-made batch is in memory, so no other may follow it
+                self._stage = None
+                raise
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:
         async with self._lock:

@@ -50,6 +50,6 @@ class Changes:
     added: dict[str, Claim] = field(default_factory=dict)
     altered: dict[str, Claim] = field(default_factory=dict)
     runs: dict[str, NewRun] = field(default_factory=dict)
-    moves: list[tuple[str, str | None, Event]] = field(default_factory=list)  # run key, slot, the event as it is now
+    moves: list[tuple[str, Event]] = field(default_factory=list)  # a run's key, and its event as it is now
     orphaned: set[str] = field(default_factory=set)
     throttled: Counter[str] = field(default_factory=Counter)  # by workflow

@@ -2,6 +2,7 @@
 
 - A key is claimed once. A throttled firing is claimed too, with no run, and only a new claim counts in a throttle.
 - `claims` must hold those that `keys_for` names, those above any fork in the batch, and those in doubt.
+- A replay can claim an event that an open correlation holds. `claims` must hold those too, and it then starts no run.
 - A claim goes canonical -> missing -> moved -> canonical, or missing -> orphaned -> returned. Its run starts no step
   while it is missing or moved.
 """
@@ -15,7 +16,7 @@ from rflow.schemas.records import Reorg
 from rflow.schemas.runs import NewRun
 from rflow.schemas.watches import Phase, Purpose, Watch
 from rflow.schemas.workflows import AllTrigger, AnyTrigger, Handler, Workflow
-from rflow.streams.claims import Changes, Claim, Loss, Standing
+from rflow.streams.claims import IN_DOUBT, Changes, Claim, Loss, Standing
 from rflow.streams.findings import Due, Event, Reached, Seen
 from rflow.streams.throttle import Throttles
 
@@ -36,17 +37,17 @@ class Ledger:
         self, workflows: Mapping[str, Workflow], throttles: Throttles, claims: dict[str, Claim], floors: Floors
     ) -> None:
         self._workflows, self._throttles, self._claims, self._floors = workflows, throttles, claims, floors
-        self._missing = {key: claim for key, claim in claims.items() if claim.standing is Standing.MISSING}
+        self._in_doubt = {key: claim for key, claim in claims.items() if claim.standing in IN_DOUBT}
         self.changes = Changes()
 
     @property
     def awaits_returns(self) -> bool:
-        return bool(self._missing)
+        return any(claim.standing is Standing.MISSING for claim in self._in_doubt.values())
 
     def is_new(self, watch: Watch, finding: Seen | Due) -> bool:
         """Whether the event is undecided. If it is not, this takes note of it having come back."""
         known = [claim for key in keys_for(watch, finding) if (claim := self._claims.get(key))]
-        for claim in known:
+        for claim in known + self._of_dropped_phases(watch, finding) if self._in_doubt else known:
             self._sighted(claim, watch, finding)
         return not known and finding.event["block_number"] > self._floors.get((watch.owner, watch.network), -1)
 
@@ -62,11 +63,15 @@ class Ledger:
             twin.context["events"][watch.slot] = event
 
     def complete(self, workflow: Workflow, events: Mapping[str, Event], last: Event) -> None:
+        if self._any_consumed(workflow, events):
+            return
         key = keys.composite_key(workflow.name, (event["id"] for event in events.values()))
         run = NewRun(key, workflow, _confirmed(last), _listed(workflow, events))
         self._consume(workflow, events, key, throttled=not self._start_unless_throttled(run))
 
     def time_out(self, workflow: Workflow, events: Mapping[str, Event], starter: Event) -> None:
+        if self._any_consumed(workflow, events):
+            return
         key, handled = keys.timeout_key(workflow.name, starter["id"]), Handler.ON_TIMEOUT in workflow.handlers
         if handled:
             context = _listed(workflow, events)
@@ -75,7 +80,7 @@ class Ledger:
 
     def fail(self, workflow: Workflow, slot: str, event: Event, error: str) -> None:
         """A listed event's filter raised."""
-        key = keys.composite_key(workflow.name, [event["id"], "failed"])
+        key = keys.failure_key(workflow.name, event["id"])
         self._start_unless_throttled(
             NewRun(key, workflow, _confirmed(event), _listed(workflow, {slot: event}), error=error)
         )
@@ -90,11 +95,27 @@ class Ledger:
                 self._alter(claim, Standing.MISSING)
 
     def end_grace(self, reached: Reached, only: str | None = None) -> None:
-        for claim in list(self._missing.values()):
+        for claim in [claim for claim in self._in_doubt.values() if claim.standing is Standing.MISSING]:
             assert claim.loss is not None
             late = claim.network == reached.network and reached.block_number >= claim.loss.deadline
             if late and claim.workflow not in reached.behind and only in (None, claim.workflow):
                 self._orphan(claim)
+
+    def _any_consumed(self, workflow: Workflow, events: Mapping[str, Event]) -> bool:
+        return any(keys.consumed_key(workflow.name, event["id"]) in self._claims for event in events.values())
+
+    def _of_dropped_phases(self, watch: Watch, finding: Seen | Due) -> list[Claim]:
+        """Claims in doubt from before `run_on` was edited. No finding of their own phase need ever come."""
+        if isinstance(finding, Seen):
+            return []
+        dropped = (phase for phase in Phase if phase not in watch.phases and phase is not finding.phase)
+        named = (keys.event_key(watch.owner, finding.event["id"], phase) for phase in dropped)
+        return [self._in_doubt[key] for key in named if key in self._in_doubt]
+
+    def _judges_depth(self, watch: Watch, claim: Claim) -> bool:
+        """The listed event that made the claim does, or any other once an edit has removed it."""
+        slots = (listed.slot for listed in self._workflows[watch.owner].trigger_watches)
+        return claim.slot == watch.slot or claim.slot not in slots
 
     def _sighted(self, claim: Claim, watch: Watch, finding: Seen | Due) -> None:
         event = finding.event
@@ -106,7 +127,7 @@ class Ledger:
                 self._move(claim, event)
             else:
                 self._orphan(claim)
-        if isinstance(finding, Due) and claim.standing is Standing.MOVED and claim.slot == watch.slot:
+        if isinstance(finding, Due) and claim.standing is Standing.MOVED and self._judges_depth(watch, claim):
             self._alter(claim, Standing.CANONICAL)
         elif isinstance(finding, Due) and claim.standing is Standing.ORPHANED:
             claim.block_number = event["block_number"]
@@ -117,7 +138,7 @@ class Ledger:
         claim.block_number = event["block_number"]
         self._alter(claim, Standing.MOVED)
         if claim.run_key:
-            self.changes.moves.append((claim.run_key, claim.slot, event))
+            self.changes.moves.append((claim.run_key, event))
 
     def _orphan(self, claim: Claim) -> None:
         self._alter(claim, Standing.ORPHANED)
@@ -136,10 +157,10 @@ class Ledger:
     def _alter(self, claim: Claim, standing: Standing) -> None:
         claim.standing = standing
         self.changes.altered[claim.key] = claim
-        if standing is Standing.MISSING:
-            self._missing[claim.key] = claim
+        if standing in IN_DOUBT:
+            self._in_doubt[claim.key] = claim
         else:
-            self._missing.pop(claim.key, None)
+            self._in_doubt.pop(claim.key, None)
 
     def _start_unless_throttled(self, run: NewRun) -> bool:
         name, throttle = run.workflow.name, run.workflow.throttle

@@ -12,6 +12,7 @@ from rflow.schemas.workflows import AllTrigger
 from rflow.streams.claims import Changes, Claim
 from rflow.streams.composites import Composite
 from rflow.streams.correlation import Trace
+from rflow.streams.findings import Event
 from rflow.streams.ledger import Ledger
 from rflow.streams.matcher import Effect, Matcher, MatcherTables
 from rflow.streams.routing import route, settle_directly
@@ -79,16 +80,23 @@ class Pipeline:
     def _keep(self, ledger: Ledger) -> Changes:
         changes, ledger.changes = ledger.changes, Changes()
         runs = self.memory.runs
-        for run in changes.runs.values():
-            first = runs.get(run.parent or "", run)
-            runs.setdefault(
-                run.key, replace(run, trigger=run.trigger or first.trigger, context=first.context | run.context)
-            )
-        for key, slot, event in changes.moves:
-            run = runs[key]
-            if run.trigger["id"] == event["id"]:
-                run.trigger = run.trigger | event
-            if slot is not None:
-                run.context = run.context | {"events": run.context["events"] | {slot: event}}
+        self._add(run for run in changes.runs.values() if run.parent is None)
+        for key, event in changes.moves:
+            _move(runs[key], event)
+        self._add(run for run in changes.runs.values() if run.parent is not None)
         self.memory.orphaned |= changes.orphaned
         return changes
+
+    def _add(self, runs: Iterable[NewRun]) -> None:
+        for run in runs:
+            first = self.memory.runs.get(run.parent or "", run)
+            whole = replace(run, trigger=run.trigger or first.trigger, context=first.context | run.context)
+            self.memory.runs.setdefault(run.key, whole)
+
+
+def _move(run: NewRun, event: Event) -> None:
+    if run.trigger["id"] == event["id"]:
+        run.trigger = run.trigger | event
+    if listed := run.context.get("events"):
+        moved = {slot: event for slot, old in listed.items() if old and old["id"] == event["id"]}
+        run.context = run.context | {"events": listed | moved}

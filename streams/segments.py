@@ -25,6 +25,12 @@ class Segment:
     progress: Progress
     logs: list[Log]
     undecoded: list[Undecoded] = field(default_factory=list)
+    partly: list[str] = field(default_factory=list)  # the sources of a segment whose beginning was lost
+
+    @property
+    def fetched(self) -> list[str]:
+        """The sources that its records came from."""
+        return self.progress.sources or self.partly
 
     @property
     def mark(self) -> Mark:
@@ -45,7 +51,7 @@ class Segment:
             depths={},
         )
         logs = [log for log in self.logs if log.block_number <= block]
-        return Segment(trimmed, logs, [log for log in self.undecoded if log.block_number <= block])
+        return Segment(trimmed, logs, [log for log in self.undecoded if log.block_number <= block], self.partly)
 
 
 class Framer:
@@ -64,9 +70,10 @@ class Framer:
         """None stands for a record that could not be read."""
         items: list[Segment | Reorg] = []
         for record in records:
-            self.open_records += 1
             if record is None or (record.epoch != self._epoch and not self._adopt(record.epoch)):
+                self.open_records += bool(self.open_records)
                 continue
+            self.open_records += 1
             if type(record) is Log:
                 self._logs.append(record)
             elif type(record) is Undecoded:
@@ -78,10 +85,11 @@ class Framer:
 
     def _adopt(self, epoch: int) -> bool:
         if epoch > self._epoch:
-            self._epoch, self._logs, self._undecoded, self.open_records = epoch, [], [], 1
+            self._epoch, self._logs, self._undecoded, self.open_records = epoch, [], [], 0
         return epoch == self._epoch
 
     def _segment(self, progress: Progress) -> Segment:
         """One whose beginning was lost, to retention or an offset reset, is complete for no source."""
-        whole = progress.count == len(self._logs) + len(self._undecoded)
-        return Segment(progress if whole else replace(progress, sources=[]), self._logs, self._undecoded)
+        if progress.count == len(self._logs) + len(self._undecoded):
+            return Segment(progress, self._logs, self._undecoded)
+        return Segment(replace(progress, sources=[]), self._logs, self._undecoded, progress.sources)

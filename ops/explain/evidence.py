@@ -28,6 +28,7 @@ class Evidence:
     block: int | None  # where the node says that the transaction is
     events: dict[str, list[Event]]  # by source id, from the event tables
     claims: list[dict[str, Any]]
+    failed: set[str]  # keys of the runs that an `all` trigger's raising filter made
     held: set[tuple[str, str]]  # watch and event id
     correlating: dict[tuple[str, str], str]  # by workflow and event id: what it waits for
     cursors: dict[str, dict[str, Any]]
@@ -49,10 +50,13 @@ async def gather(conn: Connection, project: Project, network: Network, tx_hash: 
     prefixes = [f"{kind}:{name}:{network.chain_id}:{tx_hash}:" for name in names for kind in ("event", "consumed")]
     asked = {"network": network.name, "tx_hash": tx_hash, "block": block, "prefixes": prefixes}
     sources = project.sources_on(network.name)
+    events = {source.id: await _stored_events(conn, network, source, asked) for source in sources}
+    failures = [keys.failure_key(name, event["id"]) for name in names for found in events.values() for event in found]
     return Evidence(
         block,
-        {source.id: await _stored_events(conn, network, source, asked) for source in sources},
+        events,
         await fetch_dicts(conn, SQL["claims"], asked),
+        {key for (key,) in await fetch_all(conn, SQL["failed"], {"keys": failures})},
         set(await fetch_all(conn, SQL["held"], asked)),
         {(name, event): waits for name, event, waits in await fetch_all(conn, SQL["correlating"], asked)},
         {row["watch"]: row for row in await fetch_dicts(conn, SQL["cursors"], asked)},
@@ -68,11 +72,7 @@ async def _stored_events(conn: Connection, network: Network, source: Source, ask
         return []
     query = Statement(SQL["rows"]).format(table=name).as_string()
     events, ordinals = [], Counter[str]()
-    for row, timestamp in await fetch_all(
-        conn,
-        query,
-        asked,
-    ):
+    for row, timestamp in await fetch_all(conn, query, asked):
         wire = {
             column.argument.name: numbers_as_text(row.get(column.name)) for column in table.columns if column.argument
         }

@@ -16,6 +16,10 @@ FROM unnest(%(prefixes)s::text[]) AS prefix,
     LATERAL (SELECT * FROM rflow.claims WHERE key >= prefix COLLATE "C" AND key < prefix || '~' COLLATE "C" OFFSET 0) AS claim
 WHERE claim.network = %(network)s ORDER BY claim.key
 
+-- name: failed
+-- Those of these runs that exist. A listed event whose filter raised has a run and no claim.
+SELECT key FROM rflow.runs WHERE key = ANY(%(keys)s)
+
 -- name: held
 -- Its matches that wait for depth.
 SELECT watch, match -> 'event' ->> 'id'

@@ -8,6 +8,7 @@ from typing import Any
 
 from rflow.ops.explain.evidence import Evidence, block_by_node, gather
 from rflow.ops.services import Services
+from rflow.schemas import keys
 from rflow.schemas.errors import Mistake
 from rflow.schemas.exact_json import numbers_as_text
 from rflow.schemas.expr import EvaluationError
@@ -85,6 +86,8 @@ def _of_claim(claim: dict[str, Any]) -> Iterator[tuple[Outcome, str]]:
 
 def _unclaimed(watch: Watch, event: Event, evidence: Evidence) -> Verdict:
     block = event["block_number"]
+    if (run_key := keys.failure_key(watch.owner, event["id"])) in evidence.failed:
+        return _verdict(watch, event, Outcome.FIRED, "its filter raised an error, so its run failed", run_key=run_key)
     if waits := evidence.correlating.get((watch.owner, event["id"])):
         return _verdict(watch, event, Outcome.CORRELATING, f"it waits for {waits}")
     if reason := _outside(watch, block, evidence):
@@ -98,7 +101,8 @@ def _unclaimed(watch: Watch, event: Event, evidence: Evidence) -> Verdict:
     if watch.purpose is Purpose.ALL:
         values = {f"event.args.{name}": numbers_as_text(value) for name, value in event["args"].items()}
         return _verdict(watch, event, Outcome.FILTERED, "it satisfied no open correlation", values=values)
-    return _verdict(watch, event, Outcome.NOT_SEEN, "it was read before the filter let it pass; see `rflow rewind`")
+    advice = "`rflow replay --live` runs it"  # a rewind would not, if the workflow is throttled
+    return _verdict(watch, event, Outcome.NOT_SEEN, f"it was read before the filter let it pass; {advice}")
 
 
 def _passes(watch: Watch, context: dict[str, Any]) -> bool:

@@ -1,7 +1,9 @@
 """Runs one workflow over past blocks in a pipeline of its own. It reads the topics first, and the node for the rest."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
@@ -11,16 +13,17 @@ from rflow.clients.rpc import Rpc
 from rflow.indexer.replay import read_range
 from rflow.ops.history.topics import LogTopic, open_topic
 from rflow.ops.services import Services
-from rflow.schemas.errors import Mistake
+from rflow.schemas.errors import Failure, Mistake
 from rflow.schemas.project import Project
-from rflow.schemas.records import Lane, Log, Progress, Reorg, Undecoded
+from rflow.schemas.records import Lane, Log, Mark, Progress, Reorg, Undecoded
 from rflow.schemas.watches import Purpose, Watch
-from rflow.schemas.workflows import AllTrigger, AnyTrigger, EventTrigger, Workflow
+from rflow.schemas.workflows import AllTrigger, AnyTrigger, EventTrigger, Handler, Workflow
 from rflow.sinks.log_sink import SQL as SINK_SQL
 from rflow.streams.pipeline import Memory, Pipeline
 from rflow.streams.segments import Framer, Segment
 
 log = logging.getLogger("rflow")
+HEADER_SECONDS = 5
 
 Ranges = Mapping[str, tuple[int, int]]  # first and last block, by network
 
@@ -93,9 +96,28 @@ class _Network:
         framer.ignore_before(first_epoch)
         async for batch in topic.read(offset):
             for item in framer.feed(record for _, record in batch):
+                if isinstance(item, Segment) and self._hides_the_end(item.progress):
+                    self._pipeline.feed(item.through(Mark(self._last, await self._time_of_the_end(item))))
                 self._pipeline.feed(item)
             if self._beyond_doubt:
                 return
+
+    def _hides_the_end(self, progress: Progress) -> bool:
+        """The last block's time says which correlations have expired, and a segment only gives that of its own."""
+        times_out = any(Handler.ON_TIMEOUT in workflow.handlers for workflow in self._project.workflows.values())
+        return times_out and progress.from_block <= self._last < progress.block_number
+
+    async def _time_of_the_end(self, segment: Segment) -> int:
+        times = {log.block_number: log.block_timestamp for log in segment.logs if log.block_number <= self._last}
+        if self._last in times:
+            return times[self._last]
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(HEADER_SECONDS), Rpc(self._project.networks[self._name]) as rpc:
+                if block := await rpc.call("eth_getBlockByNumber", hex(self._last), False):
+                    return int(block["timestamp"], 16)
+        log.warning("%s: the node gave no time for block %d, so a timeout may be missing", self._name, self._last)
+        clock = self._matcher.clock
+        return max(times.values(), default=clock.block_timestamp if clock.block_number <= self._last else 0)
 
     async def _fetch_the_rest(self, rpc: Rpc) -> None:
         while lanes := self._lanes:

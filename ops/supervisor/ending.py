@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from rflow.clients.postgres import Connection, fetch_dicts, fetch_value, named_sql
+from rflow.ops.history.topics import open_topic
 from rflow.ops.monitoring.reports import Reports
 from rflow.ops.services import Services
 from rflow.ops.status.networks import NetworkStatus, read_networks
@@ -84,7 +85,7 @@ class Ending:
     def _queues(self) -> list[str]:
         waits = any(watch.purpose is Purpose.WAIT for watch in self.services.project.watches)
         if Role.RUNNER in self.duties.roles or waits:  # a run in `wait_for` needs every role
-            return ["findings", "outbox", "runs"]
+            return ["findings", "outbox", "runs", *(["returns"] if Role.INDEXER in self.duties.roles else [])]
         return ["findings", "outbox"] if Role.STREAMS in self.duties.roles else ["outbox"]
 
     async def _unread_topic(self, conn: Connection, networks: list[NetworkStatus]) -> str | None:
@@ -94,14 +95,29 @@ class Ending:
             async with kafka.consumer() as consumer:
                 self._targets = await end_offsets(consumer, topics)
         read = await read_checkpoints(conn)
+        if time.monotonic() - self._awaited_since > SLOW_POLL_SECONDS:
+            for topic in (kafka.topics.catchup(network.name) for network in networks):
+                await self._forgo_unclosed(topic, read.get(topic, 0))
         unread = (topic for topic in topics if read.get(topic, 0) < self._targets.get(topic, 0))
         return next((f"the rest of the topic {topic}" for topic in unread), None)
+
+    async def _forgo_unclosed(self, catchup: str, offset: int) -> None:
+        """Nothing will close a segment that was cut off in a lane that no watch needs any more."""
+        if offset < self._targets.get(catchup, 0):
+            async with open_topic(self.services.kafka, catchup) as topic:
+                if await topic.segment_at(max(offset, topic.first)) is None:
+                    self._targets[catchup] = offset
 
     async def _backlog(self, conn: Connection, networks: list[NetworkStatus], queues: list[str]) -> str | None:
         names = [network.name for network in networks]
         workflows = self.services.project.workflows.values()
         elsewhere = [flow.name for flow in workflows if not any(watch.network in names for watch in flow.watches)]
-        (left,) = await fetch_dicts(conn, SQL["backlog"], {"networks": names, "elsewhere": elsewhere})
+        watches = [watch for flow in workflows for watch in flow.trigger_watches if watch.network in names]
+        current = {  # a workflow that has left the project holds nothing up
+            "correlating": [watch.owner for watch in watches if watch.purpose is Purpose.ALL],
+            "watching": [f"{watch.owner}:{watch.network}" for watch in watches],
+        }
+        (left,) = await fetch_dicts(conn, SQL["backlog"], {"networks": names, "elsewhere": elsewhere, **current})
         return next((_QUEUES[queue] for queue in queues if left[queue]), None)
 
     def _note_lag(self, blocks: int) -> None:
@@ -121,6 +137,7 @@ class Ending:
 _QUEUES = {
     "lanes": "past blocks that a workflow has asked for",
     "findings": "the correlator",
+    "returns": "the `reorg_grace` of events that a reorg took back",
     "outbox": "the outbox to empty",
     "runs": "runs that have not ended: `rflow runs` lists them",
 }

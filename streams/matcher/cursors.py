@@ -28,6 +28,11 @@ class Cursor(msgspec.Struct):
     decided: int = BEFORE_GENESIS  # it had been this far before an edit sent it back
     reached: Mark | None = None  # of a timed watch: the last block seen, for its time
     finished: bool = False
+    end_timestamp: int | None = None  # of a timed watch, once any segment has ended at `end`
+
+    def stop_at(self, end: int) -> None:
+        """Without the end's own time, that of an earlier block expires nothing too soon."""
+        self.reached = Mark(end, self.end_timestamp or (self.reached.block_timestamp if self.reached else 0))
 
     def wants(self, from_block: int, to_block: int) -> bool:
         return max(from_block, self.start) <= (to_block if self.end is None else min(to_block, self.end))
@@ -88,7 +93,8 @@ class Cursors:
             cursor.next_block = _at_most(cursor.next_block, fork + 1)
             cursor.live_from = _at_most(cursor.live_from, fork + 1)
             cursor.decided = min(cursor.decided, fork)
-            cursor.finished = cursor.finished and (cursor.end or 0) <= fork
+            if (cursor.end or 0) > fork:
+                cursor.finished, cursor.end_timestamp = False, None
             if cursor.reached and cursor.reached.block_number > fork:
                 cursor.reached = Mark(fork, reorg.fork_timestamp)
             self.save(key)
@@ -105,11 +111,14 @@ class Cursors:
         assert seen is not None
         if cursor.end != watch.end:
             cursor.next_block, cursor.live_from, cursor.finished = seen + 1, None, False
+            cursor.end_timestamp = None
+            cursor.decided = cursor.decided if cursor.end is None else min(cursor.decided, cursor.end)
         if cursor.sources != sources:
             cursor.live_from = None
         if start < cursor.start or (cursor.sources != sources and watch.start != "latest"):
             whole = cursor.next_block is None and cursor.sources == sources
-            cursor.next_block, cursor.live_from = start, cursor.start if whole else None
+            cursor.next_block = start
+            cursor.live_from = min(cursor.start, self._clock.block_number + 1) if whole else None
             cursor.finished = False
             if seen >= cursor.start:
                 cursor.decided = max(cursor.decided, seen)
@@ -139,13 +148,15 @@ class Cursors:
 
     def _note_time(self, watch: str, progress: Progress) -> None:
         cursor, position = self._all[watch], self.position(watch)
+        if progress.block_number == cursor.end:
+            cursor.end_timestamp = progress.block_timestamp
         unbroken = _covers(progress, cursor) and not cursor.wants(position, progress.from_block - 1)
         if not unbroken or progress.block_number < position - 1:
             return
         if cursor.end is None or progress.block_number <= cursor.end:
             cursor.reached = Mark(progress.block_number, progress.block_timestamp)
         elif cursor.reached is None or cursor.reached.block_number < cursor.end:
-            cursor.reached = Mark(cursor.end, cursor.reached.block_timestamp if cursor.reached else 0)
+            cursor.stop_at(cursor.end)
         self.save(watch)
 
     def _place(self, watch: str) -> None:
@@ -166,7 +177,7 @@ class Cursors:
         if cursor.end is None or self._clock.block_number <= cursor.end:
             cursor.reached = self._clock.mark
         else:
-            cursor.reached = Mark(cursor.end, cursor.reached.block_timestamp if cursor.reached else 0)
+            cursor.stop_at(cursor.end)
 
 
 def _covers(progress: Progress, cursor: Cursor) -> bool:

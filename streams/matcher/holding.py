@@ -9,7 +9,7 @@ from rflow.streams.findings import Due
 
 
 class Holding:
-    """One entry for each watch, phase and block. Holding a match twice keeps one."""
+    """One entry for each watch, phase and block. Holding a match twice keeps the later, which has today's ABI."""
 
     def __init__(self, table: MutableMapping[str, Any]) -> None:
         self._table = table
@@ -17,13 +17,14 @@ class Holding:
         for entry in table.values():
             insort(self._blocks.setdefault((entry["watch"], Phase(entry["phase"])), []), entry["block_number"])
 
-    def blocks_held(self, watch: str) -> int:
-        return sum(len(self._blocks.get((watch, phase), ())) for phase in Phase)
+    def blocks_held(self, watch: str, above: int = -1) -> int:
+        held = (self._blocks.get((watch, phase), []) for phase in Phase)
+        return sum(len(blocks) - bisect_right(blocks, above) for blocks in held)
 
     def hold(self, watch: str, phase: Phase, block: int, matches: list[dict[str, Any]]) -> None:
         key = _key(watch, phase, block)
         if held := self._table.get(key):
-            matches = list({match["event"]["id"]: match for match in (*matches, *held["matches"])}.values())
+            matches = list({match["event"]["id"]: match for match in (*held["matches"], *matches)}.values())
         else:
             insort(self._blocks.setdefault((watch, phase), []), block)
         self._table[key] = {"watch": watch, "phase": phase.value, "block_number": block, "matches": matches}
@@ -38,6 +39,12 @@ class Holding:
         for (watch, phase), blocks in list(self._blocks.items()):
             if only in (None, watch):
                 self._remove(watch, phase, blocks[bisect_right(blocks, block) :])
+
+    def confine(self, watch: str, start: int, end: int | None) -> None:
+        for phase in Phase:
+            blocks = self._blocks.get((watch, phase), [])
+            self._remove(watch, phase, blocks[: bisect_right(blocks, start - 1)])
+            self._remove(watch, phase, [] if end is None else blocks[bisect_right(blocks, end) :])
 
     def _remove(self, watch: str, phase: Phase, run: list[int]) -> list[dict[str, Any]]:
         """`run` is the beginning or the end of the blocks held."""

@@ -17,6 +17,11 @@ class Lanes:
     def __init__(self, table: MutableMapping[str, Any], clock: Clock) -> None:
         self._table, self._clock = table, clock
 
+    def forget(self) -> None:
+        """At a start: retention or an offset reset may have skipped the last of a lane's records."""
+        for key in list(self._table):
+            del self._table[key]
+
     def advance(self, progress: Progress) -> None:
         if progress.lane is None or (lane := self._table.get(progress.lane)) is None:
             return

@@ -82,6 +82,9 @@ class Matcher:
         """Serves the watches that `starts` has, by id, with their own fingerprint. Call it before `apply`."""
         found = ((watch, *starts.get(key, ("", 0))) for key, watch in self.watches.items())
         self.cursors.serve({watch: block for watch, fingerprint, block in found if fingerprint == watch.fingerprint})
+        for key in self.cursors.served:
+            self._holding.confine(key, self.cursors[key].start, self.cursors[key].end)
+        self._lanes.forget()
         return list(self._conclude([]))
 
     def knows_reorgs_before(self, item: Segment | Reorg) -> bool:
@@ -116,11 +119,11 @@ class Matcher:
 
     def _take(self, segment: Segment) -> Iterator[Effect]:
         progress, known = segment.progress, self.clock.block_number
-        logs = self._sieve.current(segment.logs, progress.sources)
+        logs = self._sieve.current(segment.logs, segment.fetched)
         if BEFORE_GENESIS < known < progress.from_block - 1:
             yield Gap(known + 1, progress.from_block - 1)
         if logs or segment.undecoded:
-            yield Rows(logs, self._sieve.current(segment.undecoded, progress.sources), progress.from_block > known)
+            yield Rows(logs, self._sieve.current(segment.undecoded, segment.fetched), progress.from_block > known)
         matched = self._hold(logs)
         self.cursors.advance(progress)
         self._lanes.advance(progress)
@@ -128,7 +131,8 @@ class Matcher:
             self.clock.advance(progress)
         self.cursors.rejoin()
         yield from self._conclude(matched)
-        behind = {self.watches[key].owner for key in (*self.cursors.behind, *self._unserved())}
+        lagging = (self.watches[key] for key in (*self.cursors.behind, *self._unserved()))
+        behind = {watch.owner for watch in lagging if watch.purpose not in (Purpose.WAIT, Purpose.INDEX)}
         yield Reached(self.network, self.clock.block_number, sorted(behind))
 
     def _hold(self, logs: list[Log]) -> list[tuple[Watch, int, list[dict[str, Any]]]]:
@@ -174,8 +178,9 @@ class Matcher:
 
     def _forget_far_ahead(self) -> None:
         for key, cursor in self.cursors.behind.items():
-            if self._holding.blocks_held(key) > MOST_BLOCKS_AHEAD:
-                self._holding.drop_above(max(self.cursors.position(key) - 1, cursor.decided), only=key)
+            seen = max(self.cursors.position(key) - 1, cursor.decided)
+            if self._holding.blocks_held(key, above=seen) > MOST_BLOCKS_AHEAD:
+                self._holding.drop_above(seen, only=key)
                 cursor.live_from = None
                 self.cursors.save(key)
 
@@ -190,7 +195,7 @@ class Matcher:
 
     def _newly_settled(self) -> Iterator[Settled]:
         for watch in self.cursors.timed:
-            cursor, deep = self.cursors[watch.id], self.clock.last_block_at(watch.confirmations)
+            cursor, deep = self.cursors[watch.id], self._last_ready(watch.id, Phase.CONFIRMED)
             mark = cursor.reached
             if mark and mark.block_number > deep and not cursor.finished:
                 mark = self.clock.depths.get(str(watch.confirmations))

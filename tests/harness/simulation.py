@@ -43,6 +43,7 @@ ALWAYS = {
     "final": single(confirmations="finalized", start_block=4, end_block=20),
     "throttled": single(confirmations=DEEP, throttle=THROTTLE | {"key": "${{ trigger.args.to }}"}),
     "pair": pair(DEEP),
+    "final_pair": pair("finalized"),
     "hasty_pair": pair(0),
 }
 SOMETIMES = {

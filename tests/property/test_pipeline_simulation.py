@@ -92,8 +92,8 @@ def check(world):
     check_deep(world, "final", [event for event in main if 4 <= event.block <= 20])
     check_deep(world, "throttled", throttled(main, COUNT, WINDOW, COOLDOWN, lambda event: event.to))
     check_deep(world, "late", throttled(other, COUNT, WINDOW, COOLDOWN))
-    for workflow, exact in (("pair", True), ("late_pair", True), ("hasty_pair", not world.reorgs)):
-        check_pairs(world, workflow, main, side, exact)
+    for workflow in ("pair", "late_pair", "final_pair", "hasty_pair"):
+        check_pairs(world, workflow, main, side, exact=workflow != "hasty_pair" or not world.reorgs)
     assert not world.memory.matches and not any(tables.held_events for tables in world.memory.matchers.values())
 
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from rflow.indexer.ports import Unsettled
 from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Mistake
 from rflow.schemas.records import Lane, Log, Mark, Progress, Reorg
@@ -115,7 +116,8 @@ async def test_finality_and_depths_are_given_only_where_a_watch_needs_them(chain
     await indexer.settle()
     last = indexer.main[-1]
     assert (last.block_number, last.finalized, last.safe) == (21, 13, None)
-    assert last.depths == {"3": Mark(18, chain.blocks[18].header.timestamp)}
+    marks = {number: Mark(number, chain.blocks[number].header.timestamp) for number in (13, 18)}
+    assert last.depths == {"3": marks[18], "finalized": marks[13]}
 
 
 async def test_a_node_without_the_tag_is_an_error_and_not_a_fall_back_to_head(chain):
@@ -130,6 +132,18 @@ async def test_a_tag_that_stops_moving_is_warned_of_once(chain, caplog):
         chain.mine(seconds=2 * 86_400)
         await indexer.settle()
     assert (caplog.text.count("`finalized` is still block 0"), indexer.main[-1].finalized) == (1, 0)
+
+
+async def test_a_reorg_of_a_block_that_the_node_called_safe_is_still_taken_back(chain):
+    chain.finality_depth = 0
+    indexer = await following(chain, {"w": on(confirmations="safe")})
+    mine_transfers(chain, [1])
+    await indexer.settle()
+    assert indexer.main[-1].safe == 1
+    chain.drop(1)
+    mine_transfers(chain, [2, 3])
+    await indexer.settle()
+    assert values(surviving(indexer.main)) == [2, 3]
 
 
 async def test_finality_of_another_branch_does_not_count_for_ours(chain):
@@ -276,6 +290,27 @@ async def test_a_lane_that_the_node_cannot_serve_holds_up_no_other(chain):
     with pytest.raises(Failure, match="pruned"):
         await indexer.settle()
     assert values(of_type(Log, indexer.catchup)) == list(range(50, 201))
+
+
+async def test_a_lane_whose_blocks_the_node_lacks_for_now_holds_up_no_other(chain):
+    mine_transfers(chain, range(1, 301))
+    indexer = await following(chain, {"w": on()})
+    source, logs = indexer.project.sources_on("main")[0].id, indexer.node.logs
+
+    async def lacking(query, where):
+        if where.first < 50:
+            raise Unsettled("header not found")
+        return await logs(query, where)
+
+    indexer.node.logs = lacking
+    indexer.database.lanes.update({"1": Lane([source], 1, 200), "2": Lane([source], 50, 200)})
+    for _ in range(5):
+        await indexer.step()
+    assert values(of_type(Log, indexer.catchup)) == list(range(50, 201))
+    assert indexer.follower.lanes.problems == {"1": "header not found"}
+    indexer.node.logs = logs
+    await indexer.settle()
+    assert indexer.follower.lanes.problems == {}
 
 
 async def test_an_error_while_stopping_does_not_stand_in_for_the_cancellation():
