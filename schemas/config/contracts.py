@@ -130,6 +130,9 @@ def _abi(node: Node, files: dict[Path, Abi]) -> Abi:
 def _abi_file(path: Path) -> Abi:
     try:
         document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        found = repr(error.doc[max(0, error.pos - 10) : error.pos + 20]) if error.doc.strip() else "nothing"
+        raise Mistake(f"{path.name} is not valid JSON: {error.msg}; line {error.lineno} has {found}") from None
     except (ValueError, RecursionError) as error:
         raise Mistake(f"{path.name} is not valid JSON: {error}") from None
     try:

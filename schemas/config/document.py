@@ -25,7 +25,6 @@ _SURROGATES = re.compile(r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0
 _ADVICE = {
     r"^\s*```": "Remove the ``` lines around the text",
     r"^ *\t": "Indent with spaces, not tabs",
-    "\xa0": "The line holds a no-break space; type a plain one",
     r"""[:,\[-] +[^'" ]*\$\{""": "Put quotes around a value that holds ${...} or ${{ ... }}",
     r": +\*": "Put quotes around a value that starts with *",
     r'".*\\': "Write \\\\ for a backslash in double quotes, or use single quotes",
@@ -87,6 +86,8 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int,
     message = f"not valid YAML: {error.problem}"
     if error.context and places[-1] != places[0]:
         message += f" ({error.context} that starts on line {places[-1]})"
+    if pasted := [n for n in (*places, max(1, places[0] - 1)) if "\xa0" in lines[n - 1]]:
+        return places[0], f"{message}. Line {pasted[0]} holds a no-break space; type a plain one"
     advice = (text for place in places for sign, text in _ADVICE.items() if re.search(sign, lines[place - 1][:1000]))
     return places[0], f"{message}. {next(advice, '')}".strip()
 

@@ -108,6 +108,9 @@ def _project(root: Node, environ: Mapping[str, str]) -> Project:
 
 
 def _catalog(root: Node, channels: frozenset[str]) -> Catalog:
+    for constant in root["constants"].entries().values():
+        if not constant.item.written and constant.children is None:
+            constant.warn("is empty, so its value is null")
     known = {"constants": _constants(root["constants"]), "lists": _lists(root["lists"])}
     scope = Scope({}, known | {"secrets": _secrets(root["secrets"])}, HINTS)
     networks = _each(named(root["networks"], "network"), partial(services.read_network, channels=channels))

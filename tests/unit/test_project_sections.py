@@ -106,7 +106,7 @@ def test_an_abi_may_stand_in_the_project_file(abi):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("[", "abi.json is not valid JSON"), ('[{"type": "event"}]', "in abi.json: ABI entry 1"), ("{}", '"abi" key')],
+    [("```json", "line 1 has '```json'"), ('[{"type": "event"}]', "in abi.json: ABI entry 1"), ("{}", '"abi" key')],
 )
 def test_a_broken_abi_file_is_named(tmp_path, content, message):
     (tmp_path / "abi.json").write_text(content)
@@ -181,6 +181,7 @@ def test_a_mistake_in_a_section_is_named(sections, message):
     [
         ({"contracts": contract(f"abi: erc20, address: {USDC.replace('A', 'a')}")}, "not its checksum"),
         ({"contracts": contract("abi: erc20, address: any, start_block: 1")}, "no effect without `index_events`"),
+        ({"constants": "{floor: }"}, "its value is null"),
         ({"networks": TWO_NETWORKS.replace("8453", "1")}, "has chain id 1 too"),
         ({"channels": "{ops: {webhook: http://a, secret: '${S:-}'}}"}, "not signed"),
         ({"signers": f"{{payer: {{private_key: {KEY}, max_fee_per_gas: 50}}}}"}, "`50` is in wei"),
