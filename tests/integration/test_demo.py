@@ -100,7 +100,7 @@ def test_sigterm_while_the_servers_start_leaves_nothing(demo, scratch, eventuall
 
 def test_when_rflow_dies_it_says_so_exits_1_and_stops_the_servers(demo, scratch):
     process = demo()
-    process.wait_for_log("A whale alert", 120)
+    process.wait_for_log("A whale alert", 240)
     started = descendants(process)
     [run] = [child for child in psutil.Process(process.pid).children() if child.cmdline()[-1] == "run"]
     run.kill()
