@@ -29,7 +29,7 @@ class EventTrigger:
 class ListedEvent:
     id: str
     watches: tuple[Watch, ...]  # one for each network
-    where: Expression | None = None  # set in place of the watches' filter when it reads earlier events
+    where: Expression | None = None  # set when it reads earlier events; the watches keep its other terms
 
 
 @dataclass(frozen=True)

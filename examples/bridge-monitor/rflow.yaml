@@ -65,8 +65,7 @@ workflows:
         notify:
           channel: pager
           message: "Deposit ${{ events.deposit.args.depositId }} has no fill: ${{ events.deposit.tx_hash }}"
-      # Any fill opens a correlation, those from other chains too.
-      - if: "${{ events.deposit == null and events.fill.args.originChainId == 1 }}"
+      - if: "${{ events.deposit == null }}"
         notify:
           channel: pager
           message: "Fill ${{ events.fill.args.depositId }} has no deposit: ${{ events.fill.tx_hash }}"

@@ -112,7 +112,7 @@ class TriggerReader:
             item["id"].mistake(f"another listed event has the id {item['id'].shown}")
         like = Watch(purpose, self.workflow, "", (), listing.id, confirmations=shape.confirmations)
         if where and any(path[0] == "events" for path in where.paths):
-            return ListedEvent(listing.id, mention.watches(like), where)
+            return ListedEvent(listing.id, mention.watches(replace(like, where=where.only_about("event"))), where)
         return ListedEvent(listing.id, mention.watches(replace(like, where=where)))
 
     def _read_throttle(self, node: Node) -> None:

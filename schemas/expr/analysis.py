@@ -10,8 +10,8 @@ from decimal import Decimal
 from rflow.schemas.expr.arithmetic import Number
 from rflow.schemas.expr.comparisons import constant_members, same_family, threshold
 from rflow.schemas.expr.relations import ORDERS
-from rflow.schemas.expr.terms import Path, Term
-from rflow.schemas.expr.types import Kind
+from rflow.schemas.expr.terms import Path, Term, derive
+from rflow.schemas.expr.types import BOOL, Kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +60,14 @@ def joins(condition: Term, root: str, known: Collection[str]) -> Iterator[tuple[
                 far_roots = _roots(far, known)
                 if _roots(near, known) == {root} and far_roots and root not in far_roots:
                     yield near, far
+
+
+def only_about(condition: Term, root: str, known: Collection[str]) -> Term | None:
+    """The requirements that read nothing but `root`, as one condition."""
+    if not (terms := [term for term in _usable(condition) if _roots(term, known) == {root}]):
+        return None
+    runs, text = [term.run for term in terms], " and ".join(term.text for term in terms)
+    return derive(text, lambda context: all(run(context) for run in runs), BOOL, terms, total=True, operator="and")
 
 
 def _equal_when_canonical(one: Term, other: Term) -> bool:

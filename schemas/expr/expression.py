@@ -57,6 +57,11 @@ class Expression:
         pairs = analysis.joins(self.term, root, self._scope.known)
         return [(self._side(near), self._side(far)) for near, far in pairs]
 
+    def only_about(self, root: str) -> "Expression | None":
+        """What a condition requires of `root` whatever the other roots hold."""
+        term = analysis.only_about(self.term, root, self._scope.known)
+        return self._side(term) if term else None
+
     def explain(self, context: Context) -> dict[str, Any]:
         """The value at each path that it reads, but for secrets."""
         return {".".join(path): self._shown(path, context) for path in sorted(self.paths) if path[0] != SECRETS}

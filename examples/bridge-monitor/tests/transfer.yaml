@@ -11,5 +11,4 @@ timeline:
 expect:
   - messages: ["Deposit 1 was filled in 8 s"]
   - { handler: on_timeout, messages: ["Deposit 2 has no fill: 0x02"] }
-  - { handler: on_timeout, messages: [] }
   - { handler: on_timeout, messages: ["Fill 9 has no deposit: 0x09"] }
