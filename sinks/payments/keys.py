@@ -42,14 +42,17 @@ class Keys:
     """Opens each key once, in a thread: importing eth-account and opening a keystore each take about a second."""
 
     def __init__(self) -> None:
-        self._opened: dict[Signer, Key] = {}
-        self._opening = asyncio.Lock()
+        self._opening: dict[Signer, asyncio.Task[LocalAccount]] = {}
 
     async def of(self, signer: Signer) -> Key:
-        async with self._opening:
-            if signer not in self._opened:
-                self._opened[signer] = Key(signer, await asyncio.to_thread(_open, signer))
-        return self._opened[signer]
+        """The work outlives a caller that times out, or a short `timeout` would start it anew for ever."""
+        if signer not in self._opening:
+            self._opening[signer] = asyncio.create_task(asyncio.to_thread(_open, signer))
+        try:
+            return Key(signer, await asyncio.shield(self._opening[signer]))
+        except Failure:
+            self._opening.pop(signer, None)  # a keystore may be put right while rflow runs
+            raise
 
 
 def _open(signer: Signer) -> "LocalAccount":

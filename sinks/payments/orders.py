@@ -27,6 +27,7 @@ class Order:
     abi: Abi | None = None  # names the contract's own errors
     # Events whose reorg does not pause, move or orphan the run, so that the payment must look for them itself.
     untracked_events: Sequence[Mapping[str, Any]] = ()
+    queue_seconds: float = 10  # the longest wait behind the signer's other orders, in one attempt
 
 
 @dataclass(frozen=True)

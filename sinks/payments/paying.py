@@ -29,7 +29,6 @@ from rflow.sinks.payments.tracking import Tracker
 T = TypeVar("T")
 
 AT_ONCE = Pending(0.05)
-LONGEST_QUEUE_SECONDS = 2.0
 
 
 class Payments:
@@ -75,15 +74,15 @@ class Payments:
     async def _start(self, order: Order) -> Payment | None:
         signer = _named(self._signers, order.signer, "signer")
         tracker = _named(self._trackers, order.network, "network")
-        _check_terms(order, signer)
         key = await self._keys.of(signer)
         queue = self._queues[tracker.chain.network.chain_id, key.address]
         try:
-            async with asyncio.timeout(LONGEST_QUEUE_SECONDS):
+            async with asyncio.timeout(order.queue_seconds):
                 await queue.acquire()
         except TimeoutError:
             return None
         try:  # one at a time, so that each simulation sees the transactions before it
+            _check_terms(order, signer)
             return await self._sign_and_send(order, key, tracker) if await self._grounds_hold(order) else None
         finally:
             queue.release()

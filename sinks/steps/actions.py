@@ -108,6 +108,7 @@ class Actions:
             triggered_at=run.created_at.timestamp(),
             abi=self.project.contracts[send.call.contract].abi if send.call and send.call.contract else None,
             untracked_events=_untracked_events(run),
+            queue_seconds=(step.timeout_seconds or TIMEOUT_SECONDS) / 3,
         )
         return await self._paying(run, step, self.payments.advance(order))
 

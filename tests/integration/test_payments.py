@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
@@ -16,7 +17,7 @@ from rflow.clients.postgres import Database, fetch_all
 from rflow.clients.rpc import Rpc
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Budget, Keystore, Network, Signer
-from rflow.sinks.payments import Order, Payments, Pending
+from rflow.sinks.payments import Order, Payments, Pending, keys
 from tests.harness import Contract
 
 GWEI, ETHER = 10**9, 10**18
@@ -412,3 +413,14 @@ async def test_a_keystore_signs_and_a_bad_secret_is_not_quoted(world, tmp_path):
         assert "hunter2" not in str(raised.value)
     w.signer = replace(w.signer, key=Keystore(path, "sesame"))
     assert (await w.finish(order, w.worker()))["from"] == w.sender
+
+
+async def test_a_key_that_is_slow_to_open_is_opened_once_however_many_attempts_time_out(monkeypatch):
+    done, calls = threading.Event(), []
+    monkeypatch.setattr(keys, "_open", lambda signer: calls.append(signer) or (done.wait(60) and Account.create()))
+    opener, signer = keys.Keys(), Signer("payer", "")
+    for _ in range(2):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(opener.of(signer), 0.01)
+    done.set()
+    assert ((await opener.of(signer)).signer, calls) == (signer, [signer])

@@ -77,7 +77,8 @@ async def test_steps_pass_exact_outputs_on_and_store_no_secret(bench, webhook, c
     assert row["steps"][0]["output"]["body"] == {"big": 2**255 + 1, "price": Decimal("0.1"), "echo": "[secret]"}
     assert [status for _, status in statuses(row)] == ["succeeded", "skipped", *["succeeded"] * 4]
     assert capsys.readouterr().out == f"[w] {2**255 + 2} null [secret]\n"
-    assert vitals.counters["rflow_runs_finished_total", (("workflow", "w"), ("status", "succeeded"))]
+    finished = "rflow_runs_finished_total", (("workflow", "w"), ("status", "succeeded"))
+    await bench.until(lambda: vitals.counters[finished])  # counted just after the commit
 
 
 @pytest.mark.parametrize(
