@@ -14,7 +14,7 @@ WITH found AS (
     WHERE standing IN ('missing', 'moved') AND correlated = %(correlated)s AND (correlated OR network = %(network)s)
 )
 SELECT (SELECT jsonb_agg(found) FROM found),
-       (SELECT jsonb_agg(jsonb_build_array(workflow, network, block_number)) FROM rflow.floors)
+       (SELECT jsonb_agg(jsonb_build_array(workflow, network, block_number)) FROM rflow.chain_floors)
 
 -- name: add_claims
 -- A key that exists makes the whole batch fail, and its next try will find it.

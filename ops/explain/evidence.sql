@@ -46,7 +46,7 @@ FROM rflow.cursors AS watch JOIN rflow.clocks AS clock USING (owner) WHERE owner
 
 -- name: floors
 -- Where claims have been pruned.
-SELECT workflow, block_number FROM rflow.floors WHERE network = %(network)s
+SELECT workflow, block_number FROM rflow.chain_floors WHERE network = %(network)s
 
 -- name: undecoded
 -- Its logs that were set aside.

@@ -14,7 +14,7 @@ SELECT version, definition FROM rflow.definitions WHERE workflow = %(workflow)s
 SELECT key FROM jsonb_to_recordset(%(claims)s) AS new (key text, workflow text, network text, block_number bigint)
 WHERE EXISTS (SELECT FROM rflow.claims WHERE claims.key = new.key COLLATE "C")
    OR EXISTS (
-       SELECT FROM rflow.floors
+       SELECT FROM rflow.chain_floors AS floors
        WHERE (floors.workflow, floors.network) = (new.workflow, new.network) AND floors.block_number >= new.block_number
    )
 

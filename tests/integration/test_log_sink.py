@@ -117,3 +117,11 @@ async def test_a_reorg_record_that_never_came_is_fetched_from_postgres(bench):
         await bench.sql("INSERT INTO rflow.reorgs VALUES ('main', 1, %s)", (msgspec.json.encode(reorg(4, 5)).decode(),))
         await bench.publish(segment(bench.project, 5, 9, transfer(2, 7), branch=1))
         await bench.until(ROWS, [(7,)])
+
+
+async def test_nothing_fires_at_a_floor_set_under_the_networks_old_name(bench):
+    await bench.sql("INSERT INTO rflow.networks (network, chain_id, first_epoch, epoch) VALUES ('old', 1, 1, 1)")
+    await bench.sql("INSERT INTO rflow.floors VALUES ('watch', 'old', 2)")
+    await bench.publish(segment(bench.project, 1, 3, transfer(1, 2), transfer(2, 3)))
+    async with bench.sink():
+        await bench.until(RUNS, [("steps", "pending", False, 3)])

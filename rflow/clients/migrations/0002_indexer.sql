@@ -10,11 +10,21 @@ CREATE TABLE rflow.networks (
     head bigint,
     problem text,
     halted boolean NOT NULL DEFAULT false, -- the problem needs a person
+    lane_problems jsonb NOT NULL DEFAULT '{}', -- why a lane is not served, by its key
     moved_at timestamptz,
     polled_at timestamptz,
     block_hash text,
     genesis_hash text -- tells a chain that was reset from a node that lags
 );
+
+-- A floor holds under every name that its chain has had, so that renaming a network fires nothing again.
+CREATE VIEW rflow.chain_floors AS
+SELECT floor.workflow, coalesce(alias.network, floor.network) AS network, max(floor.block_number) AS block_number
+FROM rflow.floors AS floor
+LEFT JOIN rflow.networks AS own USING (network)
+LEFT JOIN rflow.networks AS alias
+    ON alias.chain_id = own.chain_id AND coalesce(alias.genesis_hash = own.genesis_hash, true)
+GROUP BY 1, 2;
 
 -- Each watch's `start_block` as a number. A matcher serves a watch only once it is here with its fingerprint.
 CREATE TABLE rflow.starts (
@@ -43,6 +53,15 @@ CREATE TABLE rflow.blocks (
     block_number bigint NOT NULL,
     block_hash text NOT NULL,
     block_timestamp bigint NOT NULL,
+    PRIMARY KEY (network, block_number)
+);
+
+-- How many logs each source had in a block that was read near the head, until the block is read a second time.
+CREATE TABLE rflow.tallies (
+    network text NOT NULL,
+    block_number bigint NOT NULL,
+    block_hash text NOT NULL,
+    counts jsonb NOT NULL,
     PRIMARY KEY (network, block_number)
 );
 
