@@ -5,11 +5,11 @@ after one consumer group error.
 """
 
 import asyncio
-import dataclasses
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import faust
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 from aiokafka.structs import ConsumerRecord, OffsetAndMetadata, TopicPartition
 from faust.tables.manager import TableManager
@@ -19,12 +19,30 @@ from faust.types import TP
 
 from rflow.clients.kafka import REQUEST_SECONDS, Kafka
 
-Records = list[ConsumerRecord[bytes, bytes]]
-
 SESSION_SECONDS = 6.0  # the least that brokers allow by default; a dead worker's networks move after this long
 FETCH_WAIT_MS = 500
 RECORDS_IN_A_BATCH = 5000
 BATCHES_QUEUED = 2
+
+
+class Record(Protocol):
+    offset: int
+    timestamp: int
+    value: bytes | None
+
+
+Records = list[Record]
+
+_UNWRAPPED = object()
+_wrapped = PartitionRecords._consumer_record
+
+
+def _consumer_record(fetched: Any, partition: TopicPartition, record: Record) -> Any:
+    """aiokafka copies each record into a larger one, at an eighth of a sink's time. Our consumers are spared that."""
+    return record if fetched._value_deserializer is _UNWRAPPED else _wrapped(fetched, partition, record)
+
+
+PartitionRecords._consumer_record = _consumer_record
 
 
 class _NoMonitor(faust.Sensor):  # type: ignore[misc]
@@ -119,7 +137,8 @@ class BatchApp(faust.App):  # type: ignore[misc]
 class _WholeFetches(DefaultSchedulingStrategy):  # type: ignore[misc]
     def iterate(self, records: Mapping[TP, Records]) -> Iterator[tuple[TP, Any]]:
         for partition, fetched in records.items():
-            yield partition, dataclasses.replace(fetched[-1], key=None, value=fetched, headers=())
+            last = fetched[-1]
+            yield partition, ConsumerRecord(*partition, last.offset, last.timestamp, 0, None, fetched, None, 0, 0, ())
 
 
 class _AsFetched(faust.Schema):  # type: ignore[misc]
@@ -138,6 +157,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
     def _create_worker_consumer(self, transport: Any) -> Any:
         client = super()._create_worker_consumer(transport)
         client._fetch_max_wait_ms = FETCH_WAIT_MS
+        client._value_deserializer = _UNWRAPPED
         return client
 
     async def on_thread_stop(self) -> None:

@@ -43,7 +43,9 @@ def workflow() -> Workflow:
     event = Record({"args": Record({"user": ADDRESS})})
     scope = Scope({"event": event, "events": Record({"deposit": event})})
     where = compile_condition("${{ event.args.user == events.deposit.args.user }}", scope)
-    sources = (Source("Token", builtin_abi("erc20").event("Transfer"), None),)
+    erc20 = builtin_abi("erc20")
+    assert erc20
+    sources = (Source("Token", erc20.event("Transfer"), None),)
     deposit, fill = (Watch(Purpose.ALL, "bench", "chain", sources, slot) for slot in ("deposit", "fill"))
     listed = (ListedEvent("deposit", (deposit,)), ListedEvent("fill", (fill,), where))
     return Workflow("bench", AllTrigger(listed, within_seconds=10**9))

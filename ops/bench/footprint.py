@@ -18,8 +18,7 @@ from rflow.ops.bench.workload import FIRST_BLOCK, LAP_BLOCKS, TOKENS, WHALE_UNIT
 STALL_SECONDS = 15
 IDLE_SECONDS = 60
 SETTLE_SECONDS = 5
-BLOCKS_COUNTED = 10
-BLOCK_GAP_SECONDS = 1.5  # longer than the default poll, so that each block is seen alone
+BLOCKS_COUNTED = 5  # as many as Ethereum makes in that time
 
 
 def growth(rig: Rig) -> Iterator[str]:
@@ -61,23 +60,22 @@ def idle(rig: Rig) -> Iterator[str]:
         job.watch(SETTLE_SECONDS)
         used, calls = core_seconds(job.pid), _calls(node)
         job.watch(seconds)
-        used, calls, before = core_seconds(job.pid) - used, _calls(node) - calls, _calls(node)
+        used, calls = core_seconds(job.pid) - used, _calls(node) - calls
         yield f"idle: {used / seconds:.1%} of a core (target: under 5%), {job.peak_megabytes:.0f} MB"
-        yield f"calls in a minute with no block: {_listed({name: n * 60 / seconds for name, n in calls.items()})}"
+        yield f"calls in {seconds} s with no block: {_listed(calls)}"
+        calls = _calls(node)
         for _ in range(blocks):
             node.rpc("replay_advance")
-            job.watch(BLOCK_GAP_SECONDS)
-        busy = _calls(node) - before
-        added = {name: count / blocks - calls[name] / seconds * BLOCK_GAP_SECONDS for name, count in busy.items()}
-        yield f"calls that a block adds: {_listed(added)}"
+            job.watch(seconds / blocks)
+        yield f"calls in {seconds} s with {blocks} blocks: {_listed(_calls(node) - calls)}"
 
 
 def _calls(node: ReplayNode) -> Counter[str]:
     return Counter({name: count for name, count in node.rpc("replay_calls").items() if name.startswith("eth_")})
 
 
-def _listed(calls: dict[str, float]) -> str:
-    return ", ".join(f"{name} {count:z.1f}" for name, count in calls.items())
+def _listed(calls: Counter[str]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in calls.items())
 
 
 @contextmanager

@@ -41,7 +41,7 @@ class Receiver:
         self._bodies: list[tuple[float, bytes]] = []
         self._loop = uvloop.new_event_loop()
         listening = self._loop.create_server(lambda: _Connection(self._bodies), "127.0.0.1", 0, backlog=1024)
-        self._server = self._loop.run_until_complete(listening)
+        self._server = cast(asyncio.Server, self._loop.run_until_complete(listening))
         self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()

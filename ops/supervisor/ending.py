@@ -24,6 +24,7 @@ SQL = named_sql(__file__)
 
 BOUNDED_POLL_SECONDS = 0.1
 SLOW_POLL_SECONDS = 1.0
+POLLING_SHARE = 0.01  # of a core, since a check grows with the number of workflows
 REMINDER_SECONDS = 15
 QUICK_POLLS_SECONDS = 30  # after the last sign that the end is near
 NEAR_END_SHARE = 0.2
@@ -51,6 +52,7 @@ class Ending:
     async def reached(self) -> list[NetworkStatus]:
         """Returns when nothing more can be done, with the networks that have halted."""
         while True:
+            used_seconds = time.process_time()
             try:
                 if (halted := await self._check()) is not None:
                     return halted
@@ -58,7 +60,8 @@ class Ending:
                 log.debug("%s", error)
             quiet_seconds = time.monotonic() - max(self._awaited_since, self._neared_at)
             lively = self.services.project.bounded and quiet_seconds < QUICK_POLLS_SECONDS
-            await asyncio.sleep(BOUNDED_POLL_SECONDS if lively else SLOW_POLL_SECONDS)
+            affordable_seconds = min((time.process_time() - used_seconds) / POLLING_SHARE, SLOW_POLL_SECONDS)
+            await asyncio.sleep(max(BOUNDED_POLL_SECONDS, affordable_seconds) if lively else SLOW_POLL_SECONDS)
 
     async def _check(self) -> list[NetworkStatus] | None:
         """None while there is work; then the networks that have halted."""

@@ -4,12 +4,14 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.codec import zstd_encode
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
+from aiokafka.record._crecords import default_records
 
 from rflow.clients.kafka_diagnosis import diagnose
 from rflow.schemas.errors import Failure, Mistake, Unavailable
@@ -22,6 +24,9 @@ Message = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
 REQUEST_SECONDS = 10
 BATCH_BYTES = 1024 * 1024
 LARGEST_RECORD_BYTES = 64 * 1024 * 1024  # well above what a block's gas pays for
+
+# aiokafka has no setting for the level. On logs, its level 3 takes three times as long as 1, and saves no space.
+default_records.zstd_encode = partial(zstd_encode, level=1)
 
 
 class Kafka:
