@@ -9,7 +9,7 @@ from rflow.schemas.errors import Failure
 from rflow.schemas.expr import Expression, render
 from rflow.schemas.expr.errors import choices, shorten
 from rflow.schemas.expr.values import key_text
-from rflow.schemas.project import Project
+from rflow.schemas.project import AppriseChannel, Project
 from rflow.schemas.steps import (
     Action,
     Call,
@@ -41,13 +41,18 @@ KINDS: Mapping[type, str] = {
     Delay: "delay",
 }
 LONGEST_STATE_KEY = 500
+_CHAT_MARKUP = str.maketrans({"@": "@\u200b", "<": "\u2039", ">": "\u203a"})
 _is_address = re.compile("0x[0-9a-fA-F]{40}").fullmatch
 
 
 def render_inputs(project: Project, action: Action, context: Context) -> Inputs:
     match action:
         case Notify(channel, message):
-            return {"channel": channel, "message": render(message.evaluate(context))}
+            chat = isinstance(project.channels[channel], AppriseChannel)
+            return {
+                "channel": channel,
+                "message": _inert(message, context) if chat else render(message.evaluate(context)),
+            }
         case HttpCall():
             return _request(action, context)
         case Query(sql, args):
@@ -80,6 +85,16 @@ def expressions_of(holder: Step | Action | Call) -> Iterator[Expression]:
             yield value
         elif type(value) in KINDS or isinstance(value, Call):
             yield from expressions_of(value)
+
+
+def _inert(message: Expression, context: Context) -> str:
+    """Chat services act on mentions and links in a message, and a run's values may be a stranger's."""
+
+    def shown(part: Expression) -> str:
+        text = render(part.evaluate(context))
+        return text if part.is_constant else text.translate(_CHAT_MARKUP).replace("](", "]\u200b(")
+
+    return "".join(part if isinstance(part, str) else shown(part) for part in message.parts)
 
 
 def _request(call: HttpCall, context: Context) -> Inputs:

@@ -1,14 +1,17 @@
 import subprocess
 import sys
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.expr import ANY, Scope, compile_value
+from rflow.schemas.project import AppriseChannel
 from rflow.schemas.runs import NewRun
 from rflow.schemas.steps import Notify, Retry, Step, WaitFor
 from rflow.sinks.runner.joins import NO_KEY, join_of
+from rflow.sinks.steps.inputs import render_inputs
 from rflow.sinks.steps.rehearsal import rehearse
 from rflow.sinks.steps.retries import Busy, MayPass, backoff_seconds
 from rflow.sinks.steps.urls import checked_headers, render_url
@@ -126,3 +129,10 @@ def test_a_rehearsal_imports_no_client():
 def test_a_failure_that_may_pass_is_retried_only_on_request(retry, retried):
     step = Step("say", Notify("log", compile_value("", SCOPE)), retry=retry)
     assert (backoff_seconds(step, 1, MayPass("gas is dear")) is not None) == retried
+
+
+def test_a_strangers_text_pings_nobody_in_a_chat_and_the_authors_does():
+    project = replace(project_of({"w": "steps: [{ delay: 1s }]"}), channels={"chat": AppriseChannel("json://a")})
+    step = Notify("chat", compile_value("@here ${{ x }}", SCOPE))
+    inputs = render_inputs(project, step, {"x": "@everyone <!channel> [a](b)"})
+    assert inputs["message"] == "@here @\u200beveryone \u2039!channel\u203a [a]\u200b(b)"
