@@ -2,6 +2,7 @@
 
 - Nothing is published, a heartbeat included, unless the node has just shown that it is on our branch.
 - A reorg is stored before it is published, and published before anything of the new branch.
+- A block that turns out to have more logs than were published is taken back as in a reorg, with no orphans.
 - After `Unsettled` the same follower steps again. After any other error `open_follower` makes a new one.
 """
 
@@ -18,11 +19,14 @@ from rflow.indexer.ports import Output, Store, Unsettled
 from rflow.indexer.publishing import Publishing
 from rflow.indexer.ranges import Itinerary
 from rflow.indexer.reading import Reader, Reading
+from rflow.indexer.rereading import Rereading
 from rflow.schemas.errors import Failure
+from rflow.schemas.records import Reorg
 
 logger = logging.getLogger("rflow")
 
 HEARTBEAT_SECONDS = 10.0
+STILL_HEAD_SECONDS = 30.0
 
 
 class Follower:
@@ -33,36 +37,53 @@ class Follower:
         publishing: Publishing,
         itinerary: Itinerary,
         lanes: Lanes,
+        rereading: Rereading,
         genesis_hash: str | None,
         clock: Callable[[], float],
     ) -> None:
-        self._store, self._output, self._publishing, self._lanes = store, output, publishing, lanes
+        self._store, self._output, self._publishing, self.lanes = store, output, publishing, lanes
         self._itinerary, self._genesis_hash, self._clock = itinerary, genesis_hash, clock
         self._network, self._node = publishing.closer.network, publishing.closer.node
         self._finality, self.ledger = publishing.closer.finality, publishing.ledger
-        self._reader = ReadAhead(Reader(self._node, self._network, self.ledger.children))
+        self._reader = ReadAhead(Reader(self._node, self._network, self.ledger.children, self.ledger.tallies))
+        self._rereading = rereading
         self._published_at: float | None = None
         self._orphaned: Sequence[str] = ()
+        self._head_since = "", clock()
 
     async def step(self) -> bool:
         """Does one piece of the main stream's work, and says whether there may be more at once."""
         head, ledger = await read_head(self._node, self._network.name), self.ledger
         self._store.polled()
+        self._rotate_if_still(head)
         if head.number <= ledger.cursor.number or self._heartbeat_due():
-            if await self._took_back(head):
+            if await self._took_back(head) or await self._mended(
+                await self._rereading.before(ledger.cursor.number), head
+            ):
                 return True
             await self._announce()
         await (self._advance(head) if head.number > ledger.cursor.number else ledger.save())
+        if head.number == ledger.cursor.number:
+            await self._mended(await self._rereading.at_leisure(), head)
         tags_moved = await self._finality.refresh(head, self._clock())
         return tags_moved or head.number > ledger.cursor.number or not ledger.history.holds(head)
 
     async def step_lanes(self) -> bool:
         """The same for the catch-up topic. It may run while `step` does."""
-        return self._published_at is not None and await self._lanes.step()
+        return self._published_at is not None and await self.lanes.step()
 
     def close(self) -> None:
         self._reader.cancel()
-        self._lanes.close()
+        self.lanes.close()
+
+    def _rotate_if_still(self, head: Block) -> None:
+        """A node that has stopped syncing answers just as one on a quiet chain does."""
+        (last_hash, since), now = self._head_since, self._clock()
+        if head.hash != last_hash:
+            self._head_since = head.hash, now
+        elif now - since >= STILL_HEAD_SECONDS:
+            self._head_since = head.hash, now
+            self._node.rotate()
 
     def _heartbeat_due(self) -> bool:
         return self._published_at is None or self._clock() - self._published_at >= HEARTBEAT_SECONDS
@@ -77,9 +98,14 @@ class Follower:
     async def _advance(self, head: Block) -> None:
         ledger, branch = self.ledger, self.ledger.branch
         reading = await self._read(head)
-        chunk = reading.chunk
+        chunk, rereading = reading.chunk, self._rereading
+        if reading.wanted and await self._mended(await rereading.before(chunk.span.last), head):
+            return
+        tallies = rereading.tally(reading)
+        if await self._mended(rereading.first_fuller(tallies, chunk.logs), head):  # it was published before a crash
+            return
         depths = await self._publishing.depths(reading)
-        if not await ledger.admit(reading, branch, head):
+        if not await ledger.admit(reading, branch, head, tallies):
             if not await self._took_back(head):
                 raise Unsettled(f"the node of network {self._network.name} changes its branch as it is read")
         elif reading.wanted:
@@ -108,13 +134,27 @@ class Follower:
         ledger.head = head
         if fork == ledger.history.tip:
             return False
-        self._reader.cancel()
-        self._finality.take_back(fork.number)
-        reorg = await ledger.take_back(fork)
+        reorg = await self._take_back(fork, replaced=True)
         self._orphaned = reorg.orphaned
         logger.warning("network %s: a reorg takes back %d blocks above %d", name, reorg.depth, fork.number)
         vitals.count("rflow_reorgs_total", network=name)
+        return True
+
+    async def _mended(self, number: int | None, head: Block) -> bool:
+        """Takes back from a block that was published without some of its logs, if there is one."""
+        if number is None:
+            return False
+        message = "network %s: the node had left logs out of block %d; the blocks from there are published again"
+        logger.warning(message, self._network.name, number)
+        self.ledger.head = head
+        await self._take_back(self.ledger.history.down_from(number - 1)[0], replaced=False)
+        return True
+
+    async def _take_back(self, fork: Block, *, replaced: bool) -> Reorg:
+        self._reader.cancel()
+        self._finality.take_back(fork.number)
+        reorg = await self.ledger.take_back(fork, replaced=replaced)
         await self._output.send([reorg])
         await self._output.flush()
         await self._store.published(reorg)
-        return True
+        return reorg

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rflow.indexer.ahead import ReadAhead
 from rflow.indexer.chain import Span
-from rflow.indexer.ports import Output, Store, Unsettled
+from rflow.indexer.ports import Output, Store, Stuck, Unsettled
 from rflow.indexer.publishing import Publishing
 from rflow.indexer.ranges import Interest, stretch
 from rflow.indexer.reading import Reader
@@ -24,6 +24,7 @@ class Serving:
     next_block: int
     branch: int
     failure: Failure | None = None  # it is tried again once the other lanes have nothing to do
+    problem: str | None = None  # of its last try
 
 
 class Lanes:
@@ -43,8 +44,10 @@ class Lanes:
     async def step(self) -> bool:
         """Serves one range of each lane, and says whether there was any. A lane that fails holds up no other."""
         self._reconcile(await self._store.lanes())
-        busy = [await self._try(key, serving) for key, serving in list(self._serving.items()) if not serving.failure]
-        if any(busy):
+        tried = [await self._try(key, serving) for key, serving in list(self._serving.items()) if not serving.failure]
+        if unsettled := [outcome for outcome in tried if isinstance(outcome, Unsettled)]:
+            raise unsettled[0]
+        if any(tried):
             return True
         failures = [serving.failure for serving in self._serving.values() if serving.failure]
         for serving in self._serving.values():
@@ -52,6 +55,10 @@ class Lanes:
         if failures:
             raise failures[0]
         return False
+
+    @property
+    def problems(self) -> list[Stuck]:
+        return [Stuck(one.lane.sources, one.next_block, one.problem) for one in self._serving.values() if one.problem]
 
     def close(self) -> None:
         self._reconcile({})
@@ -66,14 +73,19 @@ class Lanes:
             elif self._sources.keys() >= set(lane.sources):
                 self._serving[key] = Serving(lane, ReadAhead(self._reader()), lane.from_block, self._ledger.branch)
 
-    async def _try(self, key: str, serving: Serving) -> bool:
+    async def _try(self, key: str, serving: Serving) -> bool | Unsettled:
         try:
-            return await self._serve(key, serving)
+            busy = await self._serve(key, serving)
+        except Unsettled as error:
+            serving.problem = str(error)
+            return error
         except Unavailable:
             raise
         except Failure as failure:
-            serving.failure = failure
+            serving.failure, serving.problem = failure, str(failure)
             return False
+        serving.problem = None
+        return busy
 
     async def _serve(self, key: str, serving: Serving) -> bool:
         ledger, branch = self._ledger, self._ledger.branch

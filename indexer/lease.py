@@ -7,11 +7,13 @@ connection of its own: a lock that is gone proves the holder dead, so only a fro
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import psycopg
+from psycopg.types.json import Jsonb
 
 from rflow.clients.postgres import Connection, Database, fetch_all, named_sql
+from rflow.indexer.ports import Stuck
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Network
 
@@ -30,6 +32,7 @@ class Lease:
     epoch: int
     stored_chain_id: int
     polled: bool = False
+    lane_problems: list[Stuck] | None = None  # as last stored
 
     @property
     def fence(self) -> dict[str, object]:
@@ -57,6 +60,11 @@ class Lease:
 
     async def report(self, problem: str, *, halted: bool) -> None:
         await self.conn.execute(SQL["report"], self.fence | {"problem": problem, "halted": halted})
+
+    async def report_lanes(self, problems: list[Stuck]) -> None:
+        if problems != self.lane_problems:
+            await self.conn.execute(SQL["report_lanes"], self.fence | {"problems": Jsonb([*map(asdict, problems)])})
+            self.lane_problems = problems
 
 
 @asynccontextmanager

@@ -20,6 +20,10 @@ WHERE network = %(network)s AND epoch = %(epoch)s
 -- Lets a standby take over at once.
 UPDATE rflow.networks SET lease_until = NULL WHERE network = %(network)s AND epoch = %(epoch)s
 
+-- name: report_lanes
+-- Says why lanes are not served.
+UPDATE rflow.networks SET lane_problems = %(problems)s WHERE network = %(network)s AND epoch = %(epoch)s
+
 -- name: report
 -- Says why the network does not move.
 UPDATE rflow.networks SET problem = %(problem)s, halted = %(halted)s WHERE network = %(network)s AND epoch = %(epoch)s

@@ -19,6 +19,7 @@ from rflow.indexer.progress import Closer, marked_depths
 from rflow.indexer.publishing import Publishing
 from rflow.indexer.ranges import Interest, Itinerary
 from rflow.indexer.reading import Reader
+from rflow.indexer.rereading import Rereading
 from rflow.indexer.starts import Deployments, known_children, pin_watches, refuse_past_payments
 from rflow.schemas.project import Network, Project
 
@@ -57,7 +58,8 @@ async def open_follower(
     interests = [Interest(watch.sources, pins[watch.id].number, watch.end) for watch in watches]
     itinerary = Itinerary(interests, children, network.reorg_window if resumed else None)
     lanes = Lanes(store, catchup, publishing, interests, lambda: Reader(node, network, children))
-    return Follower(store, main, publishing, itinerary, lanes, stored.genesis_hash, clock)
+    rereading = Rereading(network, watches, ledger, finality, Reader(node, network, children))
+    return Follower(store, main, publishing, itinerary, lanes, rereading, stored.genesis_hash, clock)
 
 
 async def history_below(network: Network, node: Node, cursor: int, head: Block) -> Change:

@@ -8,6 +8,7 @@ from typing import Protocol
 from rflow.indexer.chain import Block, NodeLog, Span, Tag
 from rflow.indexer.children import Finds
 from rflow.indexer.queries import Query
+from rflow.indexer.tallies import Tally
 from rflow.schemas.errors import Unavailable
 from rflow.schemas.records import Lane, LogRecord, Reorg
 
@@ -75,6 +76,7 @@ class Stored:
     unpublished: Sequence[Reorg] = ()
     pins: Mapping[str, Pin] = field(default_factory=dict)
     children: Mapping[str, Finds] = field(default_factory=dict)  # by factory id
+    tallies: Sequence[Tally] = ()
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,17 @@ class Change:
     oldest: int  # stored blocks below it are dropped
     blocks: Sequence[Block] = ()
     finds: Mapping[str, Finds] = field(default_factory=dict)
+    tallies: Sequence[Tally] = ()
+    oldest_tally: int = 0  # stored tallies below it are dropped
+
+
+@dataclass(frozen=True)
+class Stuck:
+    """Where a lane is not served, and why. It has no key, since the matcher may ask again under another."""
+
+    sources: Sequence[str]
+    from_block: int
+    problem: str
 
 
 class Store(Protocol):
@@ -105,7 +118,7 @@ class Store(Protocol):
         """Also clears the network's problem."""
 
     async def take_back(self, reorg: Reorg, change: Change) -> None:
-        """Stores the reorg as unpublished, and forgets blocks and children above its fork, atomically."""
+        """Stores the reorg as unpublished, and forgets blocks, tallies and children above its fork, atomically."""
 
     async def published(self, reorg: Reorg) -> None: ...
 

@@ -17,6 +17,7 @@ from rflow.indexer.headers import read_blocks
 from rflow.indexer.ports import Node, TooWide, Unsettled
 from rflow.indexer.queries import MOST_ADDRESSES, Plan, Want
 from rflow.indexer.ranges import Pace
+from rflow.indexer.tallies import Tallies
 from rflow.indexer.together import together
 from rflow.schemas.project import Network
 from rflow.schemas.watches import Factory, Source
@@ -34,7 +35,9 @@ class Reading:
 
 
 class Reader:
-    def __init__(self, node: Node, network: Network, children: Children) -> None:
+    def __init__(self, node: Node, network: Network, children: Children, tallies: Tallies | None = None) -> None:
+        """Blocks with `tallies` are read by hash however old they are, and filled from their earlier readings."""
+        self._tallies = tallies or Tallies(())
         self._node, self._network, self._children = node, network, children
         self._fetcher = Fetcher(node, network)
         self._pace, self._seeking_pace = Pace(network.max_range), Pace(network.max_range)
@@ -49,11 +52,27 @@ class Reader:
         chunk, finds = await self._chunk(span, sources, factories, head, self._pace)
         return Reading(chunk, sources, finds, wanted=True)
 
+    async def logs_again(
+        self, span: Span, sources: Iterable[Source], factories: Iterable[Factory]
+    ) -> dict[int, list[NodeLog]]:
+        """By range, on whichever branch the node is, and for the children that are known."""
+        plan, logs, first = self._plan(sources, factories), list[NodeLog](), span.first
+        while first <= span.last:
+            asked = Span(first, min(span.last, first + self._pace.width - 1))
+            try:
+                found = await self._fetch(plan, [asked])
+            except TooWide as refusal:
+                self._pace.refused(asked, refusal.suggested, refusal.most_blocks)
+                continue
+            self._pace.answered(asked, len(found), self._fetcher.cap)
+            logs, first = logs + found, asked.last + 1
+        return _by_block(logs, span)
+
     async def _chunk(
         self, span: Span, sources: Sequence[Source], factories: Sequence[Factory], head: Block, pace: Pace
     ) -> tuple[Chunk, dict[str, Finds]]:
         first_near = head.number - min(NEAR_BLOCKS, self._network.reorg_window) + 1
-        if span.first >= first_near:
+        if span.first >= first_near or (sources and self._tallies.reach(span.first)):
             return await self._near(
                 Span(span.first, min(span.last, span.first + BLOCKS_AT_ONCE - 1)), sources, factories, head
             )
@@ -97,17 +116,21 @@ class Reader:
         """Children that these very blocks created are asked for in a second round."""
         seeking = self._children.behind(factories, span.last)
         listed = [factory for factory in seeking if len(self._children.of(factory)) <= MOST_ADDRESSES]
-        wants: list[Want] = [(factory.event.topic0, factory.addresses) for factory in seeking]
-        plan = Plan.covering(wants + [(source.event.topic0, self._emitters(source)) for source in sources])
+        plan, blocks = self._plan(sources, seeking), [place for place in places if isinstance(place, Block)]
         logs = await self._fetch(plan, places)
-        grouped = _by_block(logs, span)
+        grouped = self._tallies.filled(_by_block(logs, span), blocks)
         finds = {factory.id: self._children.found_in(grouped, factory, span.last) for factory in seeking}
-        if sources and seeking:
+        if sources and listed:
             # A lane and the main stream share the children, so the other one may have found some meanwhile.
             known = [self._children.of(factory) for factory in listed]
-            newcomers = plan.for_newcomers(chain(*known, *(found.created for found in finds.values())))
-            grouped = _by_block(logs + late, span) if (late := await self._fetch(newcomers, places)) else grouped
+            newcomers = plan.for_newcomers(chain(*known, *(finds[factory.id].created for factory in listed)))
+            if late := await self._fetch(newcomers, places):
+                grouped = self._tallies.filled(_by_block(logs + late, span), blocks)
         return grouped, finds
+
+    def _plan(self, sources: Iterable[Source], factories: Iterable[Factory]) -> Plan:
+        wants: list[Want] = [(factory.event.topic0, factory.addresses) for factory in factories]
+        return Plan.covering(wants + [(source.event.topic0, self._emitters(source)) for source in sources])
 
     def _emitters(self, source: Source) -> Collection[str] | None:
         """Many children are asked for by topic alone, and told from strangers here."""

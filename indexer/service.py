@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psycopg
 
@@ -89,7 +89,7 @@ class _Indexer:
             )
             with closing(follower):
                 heads = [wake_on_heads(self.network.ws, woken)] if self.network.ws else []
-                await together([self._follow(follower, lease, woken), self._catch_up(follower), *heads])
+                await together([self._follow(follower, lease, woken), self._catch_up(follower, lease), *heads])
 
     async def _follow(self, follower: Follower, lease: Lease, woken: asyncio.Event) -> None:
         while True:
@@ -107,12 +107,17 @@ class _Indexer:
         await self._report(lease, error)
         follower.ledger.forget_saved()
 
-    async def _catch_up(self, follower: Follower) -> None:
+    async def _catch_up(self, follower: Follower, lease: Lease) -> None:
         """A lane that the node cannot serve, as for pruned blocks, is a problem of its own: the head goes on."""
         component = f"{self.component}/catchup"
 
+        async def report() -> None:
+            redacted = self.project.redactor.text
+            await lease.report_lanes([replace(one, problem=redacted(one.problem)) for one in follower.lanes.problems])
+
         async def complain(error: Failure) -> None:
             vitals.ailing(component, str(error))
+            await report()
 
         while True:
             try:
@@ -123,7 +128,8 @@ class _Indexer:
                 await complain(error)
                 await asyncio.sleep(vitals.FAILURE_RETRY_SECONDS)
                 continue
-            if component in vitals.problems:
+            await report()
+            if component in vitals.problems and not follower.lanes.problems:
                 vitals.well(component)
             await asyncio.sleep(0 if busy else LANE_POLL_SECONDS)
 

@@ -11,6 +11,7 @@ from rflow.indexer.chain import Block
 from rflow.indexer.children import Finds
 from rflow.indexer.lease import Lease
 from rflow.indexer.ports import Change, Pin, PinKind, Stored
+from rflow.indexer.tallies import Tally
 from rflow.schemas.records import Lane, Reorg
 
 SQL = named_sql(__file__)
@@ -23,7 +24,7 @@ class PostgresStore:
 
     async def load(self) -> Stored:
         async with self._database.connection() as conn:
-            names = ("position", "history", "unpublished", "pins", "factories", "children")
+            names = ("position", "history", "unpublished", "pins", "factories", "children", "tallies")
             rows = {name: await fetch_all(conn, SQL[name], self._fence) for name in names}
         [(number, block_hash, timestamp, genesis_hash, branch)] = rows["position"]
         children = {factory: Finds(sought, {}) for factory, sought in rows["factories"]}
@@ -37,6 +38,7 @@ class PostgresStore:
             unpublished=[msgspec.json.decode(record, type=Reorg) for (record,) in rows["unpublished"]],
             pins={row[0]: Pin(row[1], row[2], PinKind(row[3]), row[4]) for row in rows["pins"]},
             children=children,
+            tallies=[Tally(*row) for row in rows["tallies"]],
         )
 
     async def pin(self, pins: Mapping[str, Pin]) -> None:
@@ -90,6 +92,8 @@ class PostgresStore:
             "numbers": [block.number for block in blocks],
             "hashes": [block.hash for block in blocks],
             "timestamps": [block.timestamp for block in blocks],
+            "tallies": msgspec.json.encode(change.tallies).decode(),
+            "oldest_tally": change.oldest_tally,
         }
         if not await fetch_value(conn, SQL["save"], self._fence | params):
             raise self._lease.lost

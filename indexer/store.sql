@@ -29,6 +29,10 @@ SELECT factory, sought FROM rflow.factories WHERE network = %(network)s
 -- Every known child.
 SELECT factory, address, block_number FROM rflow.children WHERE network = %(network)s
 
+-- name: tallies
+-- The blocks that wait for their second reading.
+SELECT block_number, block_hash, counts FROM rflow.tallies WHERE network = %(network)s
+
 -- name: lanes
 -- What the matcher asks for.
 SELECT key, value::text FROM rflow.lanes WHERE owner = %(network)s ORDER BY key
@@ -47,7 +51,7 @@ WITH forgotten AS (DELETE FROM rflow.blocks WHERE network = %(network)s)
 UPDATE rflow.networks SET genesis_hash = %(genesis_hash)s WHERE network = %(network)s
 
 -- name: save
--- The cursor, new blocks and pruning in one round trip. It returns no row once the epoch has passed.
+-- The cursor, new blocks, their tallies and pruning in one round trip. It returns no row once the epoch has passed.
 WITH ours AS (
     UPDATE rflow.networks
     SET moved_at = CASE WHEN block_number >= %(number)s THEN moved_at ELSE now() END,
@@ -60,6 +64,13 @@ WITH ours AS (
     SELECT network, new.* FROM ours, unnest(%(numbers)s::bigint[], %(hashes)s::text[], %(timestamps)s::bigint[]) AS new
 ), pruned AS (
     DELETE FROM rflow.blocks WHERE network = (SELECT network FROM ours) AND block_number < %(oldest)s
+), tallied AS (
+    INSERT INTO rflow.tallies (network, block_number, block_hash, counts)
+    SELECT network, new.*
+    FROM ours, jsonb_to_recordset(%(tallies)s::jsonb) AS new (number bigint, hash text, counts jsonb)
+    ON CONFLICT (network, block_number) DO UPDATE SET block_hash = excluded.block_hash, counts = excluded.counts
+), read_again AS (
+    DELETE FROM rflow.tallies WHERE network = (SELECT network FROM ours) AND block_number < %(oldest_tally)s
 )
 SELECT true FROM ours
 
@@ -77,6 +88,8 @@ ON CONFLICT (network, factory) DO UPDATE SET sought = greatest(known.sought, exc
 -- Stores a reorg, and forgets what lay above its fork.
 WITH blocks AS (
     DELETE FROM rflow.blocks WHERE network = %(network)s AND block_number > %(fork)s
+), tallies AS (
+    DELETE FROM rflow.tallies WHERE network = %(network)s AND block_number > %(fork)s
 ), children AS (
     DELETE FROM rflow.children WHERE network = %(network)s AND block_number > %(fork)s
 ), factories AS (

@@ -97,7 +97,7 @@ class Reorg(Struct, tag="reorg"):
     fork_timestamp: int
     depth: int  # blocks taken back
     head: int  # when the reorg was seen
-    orphaned: list[str]  # block hashes, among them every one on which a log was published
+    orphaned: list[str]  # block hashes, among them every replaced one on which a log was published
 
 
 LogRecord = Log | Undecoded | Progress | Reorg

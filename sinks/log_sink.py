@@ -69,8 +69,10 @@ class LogSink:
         await self._learn_starts(conn)
         framer = self._framers.setdefault(topic, Framer())
         for item in framer.feed(await self._ours(conn, list(map(parse_record, values)))):
-            if not self._matcher.knows_reorgs_before(item):
+            if missed := not self._matcher.knows_reorgs_before(item):
                 await self._learn_reorgs(conn)
+            if missed or isinstance(item, Reorg):  # after a chain reset, `rewind --refetch` lowers the starts
+                await self._learn_starts(conn, again=True)
             self._effects += self._matcher.apply(item)
         return framer.open_records
 
@@ -98,8 +100,8 @@ class LogSink:
             framer.ignore_before(self._first_epoch)
         return records
 
-    async def _learn_starts(self, conn: Connection) -> None:
-        if self._starts is None or not self._matcher.started:
+    async def _learn_starts(self, conn: Connection, *, again: bool = False) -> None:
+        if again or self._starts is None or not self._matcher.started:
             rows = await fetch_all(conn, SQL["starts"], {"network": self._network})
             if (starts := {watch: (fingerprint, block) for watch, fingerprint, block in rows}) != self._starts:
                 self._starts, self._unsaved = starts, True

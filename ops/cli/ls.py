@@ -17,8 +17,8 @@ def command(config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
     if as_json:
         return print_json(rows)
     print_table(["WORKFLOW", "NETWORK", "CURSOR", "HEAD", "LAG", "STATE", "RUNS"], map(_line, rows))
-    for network, row in {row["network"]: row for row in rows if row["problem"]}.items():
-        print("\n" + cell(f"{network} is {row['state']}: {row['problem']}"))
+    for line in dict.fromkeys(f"{r['network']} is {r['state']}: {r['problem']}" for r in rows if r["problem"]):
+        print("\n" + cell(line))
 
 
 async def _read(services: "Services") -> list[dict[str, Any]]:

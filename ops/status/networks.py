@@ -1,7 +1,7 @@
 """How far each network and each of its watches has come."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -19,6 +19,7 @@ class Cursor:
     start: int | None = None
     block_number: int | None = None  # the last block that the watch has seen
     finished: bool = False
+    problem: str | None = None  # why the blocks that it lacks are not fetched
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,20 @@ async def read_networks(conn: Connection, project: Project, names: Iterable[str]
     return [_status(project, **row) for row in await fetch_dicts(conn, SQL["networks"], params)]
 
 
-def _status(project: Project, starts: dict[str, Any], positions: dict[str, Any], **row: Any) -> NetworkStatus:
+def _status(
+    project: Project, starts: dict[str, Any], positions: dict[str, Any], stuck_lanes: list[dict[str, Any]], **row: Any
+) -> NetworkStatus:
     watches = project.watches_on(row["name"])
     cursors = (_cursor(watch, starts.get(watch.id), positions.get(watch.id), row["matched"]) for watch in watches)
-    return NetworkStatus(cursors=tuple(cursors), **row)
+    return NetworkStatus(cursors=tuple(_with_problem(cursor, stuck_lanes) for cursor in cursors), **row)
+
+
+def _with_problem(cursor: Cursor, stuck_lanes: list[dict[str, Any]]) -> Cursor:
+    sources = {source.id for source in cursor.watch.sources}
+    for lane in stuck_lanes:
+        if cursor.block_number == lane["from_block"] - 1 and sources <= set(lane["sources"]):
+            return replace(cursor, problem=f"'{cursor.watch.owner}' cannot catch up: {lane['problem']}")
+    return cursor
 
 
 def _cursor(watch: Watch, start: dict[str, Any] | None, stored: dict[str, Any] | None, clock: int | None) -> Cursor:

@@ -10,7 +10,8 @@ SELECT
     coalesce(stalled, false) AS stall_announced, tag_block, tag_head, tag_moved_at,
     (SELECT max(moved_at) FROM rflow.checkpoints WHERE topic = asked.topic) AS matched_at,
     (SELECT coalesce(jsonb_object_agg(watch, starts), '{}') FROM rflow.starts WHERE network = asked.name) AS starts,
-    (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM rflow.cursors WHERE owner = asked.name) AS positions
+    (SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM rflow.cursors WHERE owner = asked.name) AS positions,
+    coalesce(lane_problems, '[]') AS stuck_lanes
 FROM unnest(%(networks)s::text[], %(topics)s::text[]) WITH ORDINALITY AS asked (name, topic, place)
 LEFT JOIN rflow.stalls ON stalls.network = asked.name
 LEFT JOIN rflow.networks ON networks.network = asked.name

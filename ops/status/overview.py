@@ -39,6 +39,8 @@ def _position(project: Project, status: NetworkStatus, owner: str, index: bool) 
     last = min(cursors, key=lambda c: (c.finished, -1 if c.block_number is None else c.block_number))
     network = project.networks[status.name]
     state, problem = (State.FINISHED, None) if last.finished else state_of(status, network, status.lag_of(last))
+    if state in (State.CATCHING_UP, State.LIVE) and (stuck := next((c.problem for c in cursors if c.problem), None)):
+        state, problem = State.STALLED, stuck
     return {
         "network": status.name,
         "cursor": last.block_number,

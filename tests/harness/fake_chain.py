@@ -239,7 +239,9 @@ class FakeStore:
         self.database.reorgs.append(reorg)
         Children(old.children).take_back(reorg.fork_block)
         history = [block for block in old.history if block.number <= reorg.fork_block]
-        return replace(old, history=history, branch=reorg.branch, unpublished=[*old.unpublished, reorg])
+        tallies = [tally for tally in old.tallies if tally.number <= reorg.fork_block]
+        unpublished = [*old.unpublished, reorg]
+        return replace(old, history=history, tallies=tallies, branch=reorg.branch, unpublished=unpublished)
 
     async def _write(self, name, edit):
         await asyncio.sleep(0)
@@ -256,7 +258,9 @@ def _saved(old, change):
     history = [block for block in old.history if block.number >= change.oldest] + [*map(_bare, change.blocks)]
     children = Children(old.children)
     children.add(change.finds)
-    return replace(old, cursor=_bare(change.cursor), history=history, children=children.by_factory)
+    tallies = {one.number: one for one in (*old.tallies, *change.tallies) if one.number >= change.oldest_tally}
+    kept = {"history": history, "children": children.by_factory, "tallies": list(tallies.values())}
+    return replace(old, cursor=_bare(change.cursor), **kept)
 
 
 def _bare(block):

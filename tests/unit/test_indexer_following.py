@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rflow.indexer.ports import Unsettled
+from rflow.indexer.ports import Stuck, Unsettled
 from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Mistake
 from rflow.schemas.records import Lane, Log, Mark, Progress, Reorg
@@ -307,10 +307,10 @@ async def test_a_lane_whose_blocks_the_node_lacks_for_now_holds_up_no_other(chai
     for _ in range(5):
         await indexer.step()
     assert values(of_type(Log, indexer.catchup)) == list(range(50, 201))
-    assert indexer.follower.lanes.problems == {"1": "header not found"}
+    assert indexer.follower.lanes.problems == [Stuck([source], 1, "header not found")]
     indexer.node.logs = logs
     await indexer.settle()
-    assert indexer.follower.lanes.problems == {}
+    assert indexer.follower.lanes.problems == []
 
 
 async def test_an_error_while_stopping_does_not_stand_in_for_the_cancellation():

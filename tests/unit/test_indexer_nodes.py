@@ -61,6 +61,15 @@ async def test_a_lower_head_is_not_a_reorg(chain, index, lag):
     assert (of_type(Reorg, indexer.main), indexer.database.epoch) == ([], 1)
 
 
+async def test_a_head_that_stands_still_for_half_a_minute_is_asked_of_the_next_endpoint(chain, index):
+    indexer = await index()
+    for seconds, blocks, rotations in ((20, 1, 0), (20, 1, 0), (29, 0, 0), (1, 0, 1), (1, 0, 1)):
+        indexer.now += seconds
+        chain.mine_empty(blocks)
+        await indexer.step()
+        assert indexer.node.rotations == rotations
+
+
 async def test_a_null_block_that_was_just_announced_is_asked_for_again(chain, index):
     indexer = await index()
     chain.mine(transfer(TOKEN, 1))

@@ -10,7 +10,7 @@ CREATE TABLE rflow.networks (
     head bigint,
     problem text,
     halted boolean NOT NULL DEFAULT false, -- the problem needs a person
-    lane_problems jsonb NOT NULL DEFAULT '{}', -- why a lane is not served, by its key
+    lane_problems jsonb NOT NULL DEFAULT '[]', -- where lanes are not served, and why
     moved_at timestamptz,
     polled_at timestamptz,
     block_hash text,
