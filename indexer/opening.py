@@ -65,7 +65,9 @@ async def open_follower(
 async def history_below(network: Network, node: Node, cursor: int, head: Block) -> Change:
     """A history that ends at `cursor`, for a stream that goes on from there."""
     recent = head.number - cursor < network.reorg_window
-    blocks = await read_blocks(node, network.name, ladder(cursor, network.reorg_window) if recent else [cursor])
+    rungs = [number for number in ladder(cursor, network.reorg_window) if recent and 0 <= number < cursor]
+    kept = filter(None, await node.blocks(rungs) if rungs else ())  # a node may have pruned them, and none is needed
+    blocks = {block.number: block for block in kept} | await read_blocks(node, network.name, [cursor])
     again = await read_blocks(node, network.name, blocks) if recent else blocks
     if again != blocks:
         raise Unsettled(f"the node of network {network.name} changes its branch at block {cursor}")

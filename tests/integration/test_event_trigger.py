@@ -159,3 +159,12 @@ def test_a_filter_that_raises_makes_a_failed_run_and_the_stream_goes_on(project,
     [fired, failed] = sorted(of(webhook, "odd"))
     assert fired == "confirmed 2" and "zero" in failed
     assert sorted(run["status"] for run in made.json("runs")) == ["failed", "succeeded"]
+
+
+def test_a_node_with_no_blocks_before_its_head_is_followed(project, anvil, webhook, eventually):
+    chain = anvil(31337, None, "--number", "21000000")
+    token = chain.deploy("Token")
+    start_ready(project(project_text(chain, webhook, {"Token": token}, workflow("deep", "confirmations: 1"))))
+    chain.send(token, "mint", ALICE, 1)
+    chain.mine()
+    eventually(lambda: webhook.messages == ["deep confirmed 1"])
