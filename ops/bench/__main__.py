@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -59,6 +60,7 @@ def _run(names: list[str], scale: float, rounds: int) -> None:
 
 def main() -> None:
     arguments = _arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     names = arguments.names or list(BENCHMARKS)
     if not ReplayNode.available():
         skipped, names = [name for name in names if name != "correlations"], [n for n in names if n == "correlations"]
