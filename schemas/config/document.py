@@ -16,7 +16,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 2_000_000  # counting each alias as what it stands for
 MAX_CHARACTERS = 32_000_000
 
-_NUMBER = re.compile(r"[-+]?(?:[0-9](?:_?[0-9])*+(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
+_NUMBER = re.compile(r"[-+]?(?:[0-9](?:_?[0-9])*(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
 _GLUED = re.compile(r"([a-z_]{1,40})[:=]\s?\S")
 _LONGEST_NUMBER = 1000
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from rflow.schemas.errors import Mistake
 from rflow.schemas.expr.errors import choices
 
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # An unclosed expression takes the rest of the text, and the expression compiler reports it.
-_EXPRESSION = re.compile(r"(\$\{\{(?:" + _STRING + r"""|\$\{[^{}]*+\}|[^'"}]|\}(?!\}))*+(?:\}\}|.*))""", re.S)
+_EXPRESSION = re.compile(r"(\$\{\{(?:" + _STRING + r"""|\$\{[^{}]*+\}|[^'"}]|\}(?!\}))*(?:\}\}|.*))""", re.S)
 _STRING_OR_VARIABLE = re.compile(r"\$\{[^{}]*+\}|" + _STRING, re.S)
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*+)(?::-([^{}]*+))?\}|\$\{[A-Za-z_][A-Za-z0-9_]*+[-:?]")
 _LITERAL = re.compile(r"-?[0-9]+(?:_[0-9]+)*(?:\.[0-9]+)?(?:[eE][0-9]+)?|0x[0-9a-fA-F]+|true|false")

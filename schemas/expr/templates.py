@@ -16,7 +16,7 @@ from rflow.schemas.expr.types import BOOL, TEXT, Record
 from rflow.schemas.expr.values import render, word
 
 _OPENING = "${{"
-_whole = re.compile(r"""\$\{\{(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^'"}]|\}(?!\}))*+\}\}""", re.DOTALL)
+_whole = re.compile(r"""\$\{\{(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"}]|\}(?!\}))*\}\}""", re.DOTALL)
 _half_written = re.compile(r"(?:\{\{|\$\{)\s*(\w+)[.\[]")
 
 
