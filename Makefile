@@ -7,7 +7,7 @@ READY := .venv/ready
 WORKERS ?= 2
 VYPER_VERSION := 0.4.3
 
-.PHONY: chaos soak setup demo test test-browser lint contracts
+.PHONY: setup demo test test-browser chaos soak bench lint contracts
 
 setup: $(READY)
 
