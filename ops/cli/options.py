@@ -9,6 +9,7 @@ import typer
 
 from rflow.ops import logs
 from rflow.schemas.errors import Mistake
+from rflow.schemas.suggestions import did_you_mean
 
 if TYPE_CHECKING:
     from rflow.ops.services import Services
@@ -71,9 +72,7 @@ def choose(kind: str, value: str, choices: Collection[str]) -> str:
     """`value`, if it is one of the choices."""
     if value in choices:
         return value
-    from difflib import get_close_matches
-
-    nearest = "".join(f" Did you mean '{match}'?" for match in get_close_matches(value.lower(), choices, 1))
+    nearest = did_you_mean(value, choices, "'")
     raise Mistake(f"there is no {kind} '{value}'.{nearest} Choices: {', '.join(choices) or 'none'}")
 
 

@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from rflow.schemas.abi.decoding import DecodeError
 from rflow.schemas.abi.entries import CustomError, Entry, Event, Function
-from rflow.schemas.abi.params import Param, brief, nearest
+from rflow.schemas.abi.params import Param, brief
 from rflow.schemas.abi.reading import read_entry
 from rflow.schemas.errors import Mistake
+from rflow.schemas.suggestions import did_you_mean
 
 E = TypeVar("E", bound=Entry)
 
@@ -108,7 +109,7 @@ def _matching(entries: Sequence[E], wanted: str, noun: str) -> list[E]:
     labels = [entry.signature if by_signature else entry.name for entry in entries]
     if key not in labels:
         choices = f"Its {noun}s are: {', '.join(dict.fromkeys(labels))}." if labels else f"It has no {noun}s."
-        raise Mistake(f"the ABI has no {noun} {brief(wanted)}. {choices}{nearest(key, labels)}")
+        raise Mistake(f"the ABI has no {noun} {brief(wanted)}. {choices}{did_you_mean(key, labels)}")
     return [entry for entry, label in zip(entries, labels, strict=True) if label == key]
 
 

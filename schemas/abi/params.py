@@ -4,11 +4,11 @@ import re
 import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from enum import Enum
 from functools import cached_property
 
 from rflow.schemas.errors import Mistake
+from rflow.schemas.suggestions import did_you_mean
 
 MAX_NESTING = 32
 MAX_FIXED_WORDS = 1 << 20
@@ -176,13 +176,6 @@ def brief(value: object) -> str:
     return _BRIEF.repr(value)
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """The closing sentence of a message, if one of the choices is close."""
-    by_folded = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(word[:200].lower(), by_folded, n=1)
-    return f" Did you mean {by_folded[close[0]]}?" if close else ""
-
-
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxlong = _BRIEF.maxother = 160
 
@@ -201,5 +194,5 @@ def _kind_and_bits(base: str) -> tuple[Kind, int]:
         return (Kind.UFIXED if base.startswith("u") else Kind.FIXED), int(fixed[1])
     raise Mistake(
         f"{brief(base)} is not an ABI type. Types are uintN, intN, address, bool, bytesN, bytes, string, "
-        f"fixedMxN, ufixedMxN, function, tuples and arrays.{nearest(base, _KINDS_AND_BITS)}"
+        f"fixedMxN, ufixedMxN, function, tuples and arrays.{did_you_mean(base, _KINDS_AND_BITS)}"
     )

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from rflow.schemas.abi.entries import CustomError, Entry, Event, Function
-from rflow.schemas.abi.params import Param, brief, check_nesting, checked_param, named, nearest
+from rflow.schemas.abi.params import Param, brief, check_nesting, checked_param, named
 from rflow.schemas.abi.signatures import read_signature
 from rflow.schemas.errors import Mistake
+from rflow.schemas.suggestions import did_you_mean
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ def read_entry(item: object) -> Entry | None:
         case kind if kind in _UNUSED_KINDS:
             return None
         case kind:
-            raise Mistake(f"its type is {brief(kind)}, not one of {', '.join(_KINDS)}.{nearest(kind, _KINDS)}")
+            raise Mistake(f"its type is {brief(kind)}, not one of {', '.join(_KINDS)}.{did_you_mean(kind, _KINDS)}")
 
 
 def _function(name: str, entry: Mapping[str, Any]) -> Function:

@@ -4,8 +4,9 @@ import re
 from collections import deque
 from typing import Any
 
-from rflow.schemas.abi.params import IDENTIFIER, MODIFIERS, brief, check_nesting, nearest
+from rflow.schemas.abi.params import IDENTIFIER, MODIFIERS, brief, check_nesting
 from rflow.schemas.errors import Mistake
+from rflow.schemas.suggestions import did_you_mean
 
 _TOKEN = re.compile(r"[A-Za-z0-9_$]+|\[[^\[\]]*\]|\S")
 _KINDS = ("event", "function", "error", "constructor", "fallback", "receive")
@@ -20,7 +21,9 @@ def read_signature(text: str) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": _word(tokens)}
     if kind is None and (second := _word(tokens)):
         kinds = "event, function or error"
-        raise Mistake(f"expected {kinds} before {second}, not {brief(entry['name'])}.{nearest(entry['name'], _KINDS)}")
+        raise Mistake(
+            f"expected {kinds} before {second}, not {brief(entry['name'])}.{did_you_mean(entry['name'], _KINDS)}"
+        )
     entry["inputs"] = _params(tokens, 0)
     entry["type"] = kind or ("function" if tokens and tokens[0] in _FUNCTION_WORDS else "event")
     while tokens:
@@ -32,7 +35,7 @@ def _read_trailer(tokens: deque[str], entry: dict[str, Any]) -> None:
     word = tokens.popleft()
     allowed = ("anonymous",) if entry["type"] == "event" else _FUNCTION_WORDS
     if word not in allowed:
-        raise Mistake(f"unexpected {brief(word)} after the arguments.{nearest(word, allowed)}")
+        raise Mistake(f"unexpected {brief(word)} after the arguments.{did_you_mean(word, allowed)}")
     if word == "returns":
         entry["outputs"] = _params(tokens, 0)
     elif word in _MUTABILITIES:

@@ -8,8 +8,9 @@ from typing import Any
 
 from eth_hash.auto import keccak
 
-from rflow.schemas.abi.params import Kind, Param, brief, nearest
+from rflow.schemas.abi.params import Kind, Param, brief
 from rflow.schemas.errors import Mistake
+from rflow.schemas.suggestions import did_you_mean
 
 Convert = Callable[[Any], Any]
 
@@ -71,7 +72,7 @@ def members_from_user(members: Sequence[Param], value: object, path: str, *, par
     given = value if isinstance(value, Mapping) else dict(zip(names, _items(value, len(names), path), strict=True))
     for name in given:
         if name not in names:
-            raise Mistake(f"{path} has no {brief(name)}. It has: {', '.join(names)}.{nearest(str(name), names)}")
+            raise Mistake(f"{path} has no {brief(name)}. It has: {', '.join(names)}.{did_you_mean(str(name), names)}")
     if not partial and len(given) < len(names):
         raise Mistake(f"{path} lacks {', '.join(name for name in names if name not in given)}")
     return {

@@ -1,9 +1,9 @@
 """What can go wrong with an expression, and the wording that the messages share."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from rflow.schemas.errors import Failure, Mistake
+from rflow.schemas.suggestions import did_you_mean
 
 _CHOICES_SHOWN = 30
 
@@ -48,8 +48,5 @@ def choices(wrong: str, valid: Iterable[str]) -> str:
     names = sorted(valid)
     if not names:
         return "There are none."
-    by_lower_case = {name.lower(): name for name in names}
-    nearest = get_close_matches(wrong.lower(), by_lower_case, n=1)
-    suggestion = f"Did you mean `{by_lower_case[nearest[0]]}`? " if nearest else ""
     more = f" and {len(names) - _CHOICES_SHOWN} more" if len(names) > _CHOICES_SHOWN else ""
-    return f"{suggestion}Choices: {', '.join(names[:_CHOICES_SHOWN])}{more}."
+    return f"{did_you_mean(wrong, names, '`')} Choices: {', '.join(names[:_CHOICES_SHOWN])}{more}.".lstrip()
