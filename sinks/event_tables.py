@@ -24,6 +24,7 @@ from rflow.sinks.event_layout import identifier, lay_out
 from rflow.sinks.event_rows import RowWriter, row_writer
 
 QUERIES = named_sql(__file__)
+ROWS_AT_ONCE = 200  # Postgres stores these while the next are turned into text
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ async def _attempt(conn: Connection, batches: _Batches) -> str | None:
     try:
         for target, logs in batches:
             async with conn.cursor() as cursor, cursor.copy(target.copy) as copy:
-                await copy.write(target.rows(logs))
+                for first in range(0, len(logs), ROWS_AT_ONCE):
+                    await copy.write(target.rows(logs[first : first + ROWS_AT_ONCE]))
     except UniqueViolation as error:
         violation = error.diag.message_primary or str(error)
         await conn.execute(QUERIES["undo_attempt"])

@@ -38,7 +38,7 @@ async def run_log_sink(project: Project, network: str, database: Database, kafka
 
     async def live() -> None:
         await kafka.create_topics([network])
-        await Agent(component, database, kafka, topics, network, open_stage).run()
+        await Agent(component, database, kafka, topics, network, open_stage, parse_record).run()
 
     await vitals.keep_running(component, live)
 
@@ -65,10 +65,10 @@ class LogSink:
         await self._learn_starts(conn)
         return self._unsaved
 
-    async def read(self, conn: Connection, topic: str, values: list[bytes]) -> int:
+    async def read(self, conn: Connection, topic: str, values: list[LogRecord | None]) -> int:
         await self._learn_starts(conn)
         framer = self._framers.setdefault(topic, Framer())
-        for item in framer.feed(await self._ours(conn, list(map(parse_record, values)))):
+        for item in framer.feed(await self._ours(conn, values)):
             if missed := not self._matcher.knows_reorgs_before(item):
                 await self._learn_reorgs(conn)
             if missed or isinstance(item, Reorg):  # after a chain reset, `rewind --refetch` lowers the starts

@@ -7,6 +7,7 @@
 
 import asyncio
 import time
+from bisect import bisect_left
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
@@ -17,7 +18,7 @@ from rflow.clients.kafka import Kafka
 from rflow.clients.postgres import Connection, Database
 from rflow.schemas.errors import Unavailable
 from rflow.streams import checkpoints
-from rflow.streams.faust_app import BatchApp, Records
+from rflow.streams.faust_app import Batch, BatchApp, Parser
 from rflow.streams.tables import CheckpointedTable
 
 TICK_SECONDS = 1.0
@@ -28,7 +29,7 @@ TableLoader = Callable[[str], Awaitable[CheckpointedTable]]
 
 
 class Stage(Protocol):
-    async def read(self, conn: Connection, topic: str, values: list[bytes]) -> int:
+    async def read(self, conn: Connection, topic: str, values: list[Any]) -> int:
         """Decides what it can without writing. Returns how many of the topic's last records it has yet to act on."""
 
     async def write(self, conn: Connection) -> None:
@@ -47,7 +48,14 @@ class Agent:
     """One life of an agent. Its group is named after the first topic; `owner` picks its entries in the tables."""
 
     def __init__(
-        self, component: str, database: Database, kafka: Kafka, topics: tuple[str, ...], owner: str, open: StageOpener
+        self,
+        component: str,
+        database: Database,
+        kafka: Kafka,
+        topics: tuple[str, ...],
+        owner: str,
+        open: StageOpener,
+        parse: Parser = bytes,
     ) -> None:
         self._component, self._database, self._kafka = component, database, kafka
         self._topics, self._owner, self._open = topics, owner, open
@@ -60,7 +68,7 @@ class Agent:
         self._mirrored: dict[str, int] = {}
         self._caught_up_at = time.monotonic()
         self._app = BatchApp(kafka, topics[0], lambda: self._positions)
-        self._app.deliver(topics, lambda topic, records: self._guarded(self._on_records, topic, records))
+        self._app.deliver(topics, parse, lambda batch: self._guarded(self._on_batch, batch))
         self._app.on_partitions_revoked.connect(self._on_revoked)
         self._app.on_rebalance_complete.connect(self._on_assigned)
 
@@ -133,15 +141,16 @@ class Agent:
         self._tables.append(table)
         return table
 
-    async def _on_records(self, topic: str, records: Records) -> None:
-        if self._stage is None or records[-1].offset < (position := self._positions[topic]):
+    async def _on_batch(self, batch: Batch) -> None:
+        topic, offsets, values = batch
+        if self._stage is None or offsets[-1] < (position := self._positions[topic]):
             return
-        if records[0].offset > position:
-            raise Unavailable(f"{topic} skips from offset {position} to {records[0].offset}; reading it afresh")
-        self._positions[topic] = records[-1].offset + 1
-        await self._commit(self._stage, topic, [record.value or b"" for record in records if record.offset >= position])
+        if offsets[0] > position:
+            raise Unavailable(f"{topic} skips from offset {position} to {offsets[0]}; reading it afresh")
+        self._positions[topic] = offsets[-1] + 1
+        await self._commit(self._stage, topic, values[bisect_left(offsets, position) :])
 
-    async def _commit(self, stage: Stage, topic: str, values: list[bytes]) -> None:
+    async def _commit(self, stage: Stage, topic: str, values: list[Any]) -> None:
         async with self._database.connection() as conn:
             open_records = await stage.read(conn, topic, values)
             async with conn.transaction():

@@ -5,8 +5,8 @@ after one consumer group error.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
 
 import faust
 from aiokafka.consumer.fetcher import PartitionRecords
@@ -23,6 +23,7 @@ SESSION_SECONDS = 6.0  # the least that brokers allow by default; a dead worker'
 FETCH_WAIT_MS = 500
 RECORDS_IN_A_BATCH = 5000
 BATCHES_QUEUED = 2
+PARSED_AT_ONCE = 250  # about a millisecond, for which the batch before may be kept waiting
 
 
 class Record(Protocol):
@@ -31,7 +32,15 @@ class Record(Protocol):
     value: bytes | None
 
 
+class Batch(NamedTuple):
+    topic: str
+    offsets: list[int]
+    values: list[Any]
+
+
 Records = list[Record]
+Parser = Callable[[bytes], Any]
+Handler = Callable[[Batch], Coroutine[Any, Any, None]]
 
 _UNWRAPPED = object()
 _wrapped = PartitionRecords._consumer_record
@@ -80,12 +89,21 @@ class BatchApp(faust.App):  # type: ignore[misc]
         self.finalize()
         self.transport = _Transport(self.conf.broker_consumer, self)
 
-    def deliver(self, topics: tuple[str, ...], handle: Callable[[str, Records], Awaitable[None]]) -> None:
-        """Declares the agent. `handle` must not raise, since Faust would go on with the next batch."""
+    def deliver(self, topics: tuple[str, ...], parse: Parser, handle: Handler) -> None:
+        """Declares the agent. Batches are handled one at a time, and the next is parsed while a handler waits.
+
+        Neither function may raise, since Faust would go on with the next batch.
+        """
 
         async def agent(stream: Any) -> None:
-            async for event in stream.events():
-                await handle(event.message.topic, event.value)
+            async with asyncio.TaskGroup() as tasks:
+                handling: asyncio.Task[None] | None = None
+                async for event in stream.events():
+                    offsets = [record.offset for record in event.value]
+                    batch = Batch(event.message.topic, offsets, await _parsed(event.value, parse))
+                    if handling:
+                        await handling
+                    handling = tasks.create_task(handle(batch))
 
         self.agent(self.topic(*topics, acks=False, schema=_AsFetched()), name=self.conf.id)(agent)
 
@@ -187,6 +205,15 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
 
 class _Transport(driver.Transport):  # type: ignore[misc]
     Consumer = _Consumer
+
+
+async def _parsed(records: Records, parse: Parser) -> list[Any]:
+    values: list[Any] = []
+    for first in range(0, len(records), PARSED_AT_ONCE):
+        if first:
+            await asyncio.sleep(0)
+        values += [parse(record.value or b"") for record in records[first : first + PARSED_AT_ONCE]]
+    return values
 
 
 def _partitions(topics: tuple[str, ...]) -> list[TopicPartition]:
