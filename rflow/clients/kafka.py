@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property, partial
@@ -157,12 +158,12 @@ class Publisher:
         await self.acknowledged(await self.send(topic, messages, partition))
 
     def _pack(self, messages: Iterable[Message]) -> Iterator[Any]:
-        batch = self._producer.create_batch()
+        batch, now_ms = self._producer.create_batch(), int(time.time() * 1000)
         for key, value, headers in messages:
-            if batch.append(key=key, value=value, timestamp=None, headers=headers) is None:
+            if batch.append(key=key, value=value, timestamp=now_ms, headers=headers) is None:
                 yield batch
                 batch = self._producer.create_batch()
-                batch.append(key=key, value=value, timestamp=None, headers=headers)
+                batch.append(key=key, value=value, timestamp=now_ms, headers=headers)
         if batch.record_count():
             yield batch
 

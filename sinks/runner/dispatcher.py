@@ -33,6 +33,7 @@ SWEEP_SECONDS = 0.25
 UPKEEP_SECONDS = 1.0
 DRAIN_SECONDS = 3.0
 MOST_PER_WORKFLOW = 128
+MOST_AT_ONCE = MOST_PER_WORKFLOW // 2  # so that one half works while Postgres records or leases the other
 MOST_IN_ALL = 512  # each may hold a socket
 FEWEST_PER_WORKFLOW = 4  # granted even past MOST_IN_ALL
 
@@ -129,7 +130,7 @@ class Dispatcher:
         due = [name for name, at in self._due_at.items() if at <= now and self._room(name, 0)]
         for name in due:
             del self._due_at[name]
-        return {name: self._room(name, len(due)) for name in due}
+        return {name: min(self._room(name, len(due)), MOST_AT_ONCE) for name in due}
 
     def _room(self, workflow: str, sharers: int) -> int:
         if self._stopping.is_set():
