@@ -7,7 +7,7 @@ import time
 import psutil
 
 from tests.chaos.faults import reorg
-from tests.chaos.verdict import settle
+from tests.chaos.verdict import judge_effects, settle
 from tests.chaos.world import World
 
 SETTINGS = "kafka: { retention: 2m }\nretention: { runs: 2m, claims: 2m }\n"
@@ -34,7 +34,8 @@ def run(folder, minutes):
             samples.append(sample(world))
             print(time.strftime("%X"), samples[-1], flush=True)
         settle(world)
-        print(f"{len(set(world.webhook.keys))} webhooks, {world.home.head} blocks on each chain")
+        events, webhooks = sum(map(len, judge_effects(world))), world.webhook.keys
+        print(f"{events} events in {world.home.head} blocks; {len(webhooks)} webhooks, {len(set(webhooks))} keys")
     quarter = len(samples) // 4
     for name in samples[0]:
         early, late = (max(one[name] for one in part) for part in (samples[quarter : 2 * quarter], samples[-quarter:]))

@@ -44,18 +44,14 @@ def settle(world, timeout=180):
 def judge(world):
     """Returns what was compared."""
     runs = [Run(*row) for row in world.project.sql(RUNS)]
-    transfers = events(world.home, world.token, "Transfer(address,address,uint256)")
-    deposits = events(world.home, world.vault, "Deposit(address,uint256)")
-    settlements = events(world.away, world.far_vault, "Settled(address,uint256)")
+    transfers, deposits, settlements = judge_effects(world)
     assert [run for run in runs if run.status not in ("succeeded", "orphaned")] == []
-    _judge_rows(world, {"token.transfer": transfers, "vault.deposit": deposits, "vault.settled": settlements})
     _judge_alerts([run for run in runs if run.workflow == "alert"], transfers)
     fired = [run.trigger["id"] for run in runs if run.workflow == "throttled"]
     assert fired == [event.id for event in models.throttled(transfers, COUNT, WINDOW, COOLDOWN)]
     bridged = [run.context["events"] for run in runs if run.workflow == "bridge"]
     pairs = sorted((both["deposit"]["id"], both["settled"] and both["settled"]["id"]) for both in bridged)
     assert pairs == sorted(models.paired(deposits, settlements, WITHIN).items())
-    _judge_payments(world, deposits)
     repeats = _judge_deliveries(world, runs)
     return {
         "events": len(transfers) + len(deposits) + len(settlements),
@@ -64,6 +60,23 @@ def judge(world):
         "payments": len(deposits),
         "webhooks sent again with the same key": repeats,
     }
+
+
+def judge_effects(world):
+    """What can be told without the journal, which retention may have pruned. Returns the chains' events."""
+    transfers = events(world.home, world.token, "Transfer(address,address,uint256)")
+    deposits = events(world.home, world.vault, "Deposit(address,uint256)")
+    settlements = events(world.away, world.far_vault, "Settled(address,uint256)")
+    _judge_rows(world, {"token.transfer": transfers, "vault.deposit": deposits, "vault.settled": settlements})
+    _judge_payments(world, deposits)
+    delivered = {body["run_key"] for body in world.webhook.bodies}
+    throttled = models.throttled(transfers, COUNT, WINDOW, COOLDOWN)
+    assert {key for key in delivered if key.startswith("event:throttled:")} == {
+        f"event:throttled:{event.id}:confirmed" for event in throttled
+    }
+    alerted = {key.removeprefix("return:") for key in delivered}
+    assert {f"event:alert:{event.id}:confirmed" for event in transfers} <= alerted, "an alert was lost"
+    return transfers, deposits, settlements
 
 
 def _judge_rows(world, expected):
