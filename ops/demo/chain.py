@@ -150,14 +150,6 @@ class Anvil:
         self.rpc("evm_increaseTime", seconds)
         self.mine()
 
-    def snapshot(self) -> str:
-        return str(self.rpc("evm_snapshot"))
-
-    def revert(self, snapshot: str) -> None:
-        """Drop every block since the snapshot: the head goes backwards."""
-        if not self.rpc("evm_revert", snapshot):
-            raise RpcError(f"There is no snapshot {snapshot}. Each serves once.")
-
     def reorg(self, depth: int, *, keep: bool = False) -> None:
         """Replace the last `depth` blocks by as many empty ones.
 

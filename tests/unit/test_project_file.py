@@ -123,6 +123,7 @@ def test_mistakes_of_shape_and_meaning_come_together_with_their_lines():
         ("constants: {a: !!python/name:os.system ''}", "tags are not supported"),
         ("constants: {a: \x07}", "7: not valid YAML: it holds the character U+0007"),
         ("database:\xa0x\nconstants: {}", "Line 7 holds a no-break space"),
+        ("constants:\n  a:\xa01\n\n\n  b: 2", "Line 8 holds a no-break space"),
         ("---\nname: other", "a second YAML document"),
     ],
     ids=lambda value: value[-30:],
