@@ -139,6 +139,13 @@ async def test_a_refused_key_fails_without_being_quoted_unless_another_endpoint_
         assert await rpc.call("eth_blockNumber") == "0x0"
 
 
+async def test_replies_without_a_body_are_waited_out(gateway):
+    statuses = [204, 204]
+    node = await gateway(on("eth_blockNumber", lambda: web.Response(status=statuses.pop()) if statuses else None))
+    async with connect(node.url) as rpc:
+        assert (await rpc.call("eth_blockNumber"), statuses) == ("0x0", [])
+
+
 async def test_passing_faults_are_waited_out(gateway):
     page = web.Response(status=503, text="<html>Forbidden range</html>")
     faults = [error("slow down", 429), page, web.Response(text="not json"), web.json_response({"result": None})]

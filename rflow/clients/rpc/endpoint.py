@@ -138,7 +138,7 @@ def asked_seconds(reply: Reply, message: str) -> float:
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
     chunks, size_bytes = [], 0
-    async for chunk, _ in response.content.iter_chunks():
+    async for chunk in response.content.iter_any():
         chunks.append(chunk)
         if (size_bytes := size_bytes + len(chunk)) > MAX_REPLY_BYTES:
             raise Overwhelmed(f"the reply is over the limit of {MAX_REPLY_BYTES // 2**20} MiB")
