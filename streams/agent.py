@@ -68,7 +68,7 @@ class Agent:
         self._mirrored: dict[str, int] = {}
         self._caught_up_at = time.monotonic()
         self._app = BatchApp(kafka, topics[0], lambda: self._positions)
-        self._app.deliver(topics, parse, lambda batch: self._guarded(self._on_batch, batch))
+        self._app.deliver(topics, parse, lambda batch: self._guarded(self._on_batch, batch), self._fail)
         self._app.on_partitions_revoked.connect(self._on_revoked)
         self._app.on_rebalance_complete.connect(self._on_assigned)
 
@@ -106,12 +106,15 @@ class Agent:
                 if not self._failure.done():
                     await work(*args)
             except Exception as error:
-                self._stage = None
-                if not self._failure.done():
-                    self._failure.set_exception(error)
+                self._fail(error)
             except asyncio.CancelledError:  # a half-made batch is in memory, so no other may follow it
                 self._stage = None
                 raise
+
+    def _fail(self, error: Exception) -> None:
+        self._stage = None
+        if not self._failure.done():
+            self._failure.set_exception(error)
 
     async def _on_revoked(self, *_: Any, **__: Any) -> None:
         async with self._lock:

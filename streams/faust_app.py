@@ -89,21 +89,16 @@ class BatchApp(faust.App):  # type: ignore[misc]
         self.finalize()
         self.transport = _Transport(self.conf.broker_consumer, self)
 
-    def deliver(self, topics: tuple[str, ...], parse: Parser, handle: Handler) -> None:
-        """Declares the agent. Batches are handled one at a time, and the next is parsed while a handler waits.
-
-        Neither function may raise, since Faust would go on with the next batch.
-        """
+    def deliver(
+        self, topics: tuple[str, ...], parse: Parser, handle: Handler, fail: Callable[[Exception], None]
+    ) -> None:
+        """Declares the agent. Errors go to `fail`, since Faust would swallow them and go on with the next batch."""
 
         async def agent(stream: Any) -> None:
-            async with asyncio.TaskGroup() as tasks:
-                handling: asyncio.Task[None] | None = None
-                async for event in stream.events():
-                    offsets = [record.offset for record in event.value]
-                    batch = Batch(event.message.topic, offsets, await _parsed(event.value, parse))
-                    if handling:
-                        await handling
-                    handling = tasks.create_task(handle(batch))
+            try:
+                await _overlapped(stream, parse, handle)
+            except ExceptionGroup as errors:
+                fail(errors)
 
         self.agent(self.topic(*topics, acks=False, schema=_AsFetched()), name=self.conf.id)(agent)
 
@@ -205,6 +200,18 @@ class _Consumer(driver.Consumer):  # type: ignore[misc]
 
 class _Transport(driver.Transport):  # type: ignore[misc]
     Consumer = _Consumer
+
+
+async def _overlapped(stream: Any, parse: Parser, handle: Handler) -> None:
+    """Batches are handled one at a time, and the next is parsed while the handler waits for Postgres."""
+    async with asyncio.TaskGroup() as tasks:
+        handling: asyncio.Task[None] | None = None
+        async for event in stream.events():
+            offsets = [record.offset for record in event.value]
+            batch = Batch(event.message.topic, offsets, await _parsed(event.value, parse))
+            if handling:
+                await handling
+            handling = tasks.create_task(handle(batch))
 
 
 async def _parsed(records: Records, parse: Parser) -> list[Any]:

@@ -10,9 +10,11 @@ import pytest
 from rflow.clients.kafka import Kafka
 from rflow.clients.postgres import Database, fetch_all
 from rflow.schemas.project import KafkaSettings
+from rflow.sinks import log_sink
 from rflow.sinks.log_sink import run_log_sink
 from rflow.sinks.outbox import Outbox
-from rflow.streams.segments import Segment
+from rflow.streams import faust_app
+from rflow.streams.segments import Segment, parse_record
 from tests.harness.services import delete_topics
 from tests.harness.streams import project_of, reorg, segment, transfer
 
@@ -86,6 +88,23 @@ async def test_half_a_segment_waits_across_a_restart_and_a_strangers_record_is_p
         await bench.until(ROWS, [(2,), (3,), (3,)])
         await bench.until("SELECT count(*) FROM rflow.outbox", [(0,)])
     assert len(await bench.sql(RUNS)) == 3
+
+
+async def test_an_error_outside_the_handler_is_reported_and_loses_no_batch(bench, monkeypatch, caplog):
+    bugs = [ZeroDivisionError("in the parser")]
+
+    def parse(value):
+        if b'"block_number":3' in value and bugs:
+            raise bugs.pop()
+        return parse_record(value)
+
+    monkeypatch.setattr(log_sink, "parse_record", parse)
+    monkeypatch.setattr(faust_app, "RECORDS_IN_A_BATCH", 2)
+    await bench.publish(segment(bench.project, 1, 2, transfer(1, 2)), segment(bench.project, 3, 3, transfer(2, 3)))
+    async with bench.sink():
+        await bench.until(ROWS, [(2,), (3,)])
+    assert len(await bench.sql(RUNS)) == 2
+    assert "sink/main hit a bug and starts again: ZeroDivisionError('in the parser')" in caplog.text
 
 
 async def test_a_reorg_pauses_runs_then_moves_one_and_orphans_the_other(bench):
