@@ -30,6 +30,7 @@ class Finality:
         self._ours: dict[Tag, Block] = {}  # the last tagged blocks that were on our branch
         self._read_at: tuple[float, str] | None = None
         self._stuck: set[Tag] = set()
+        self._seen_at_head: set[Tag] = set()
 
     def through(self, tag: Tag, number: int) -> int | None:
         return min(max(self._believed[tag], 0), number) if tag in self._believed else None
@@ -72,6 +73,7 @@ class Finality:
     async def _tagged(self, tag: Tag, head: Block) -> Block:
         if block := await self._node.tagged(tag):
             self._warn_if_stuck(tag, block, head)
+            self._warn_if_at_head(tag, block, head)
             return block
         if self._read:
             raise Unsettled(f"the node of network {self._network} no longer gives a `{tag}` block")
@@ -87,3 +89,14 @@ class Finality:
             self._stuck.add(tag)
             message = "network %s: `%s` is still block %d, over a day behind the head; whatever waits for it is held"
             logger.warning(message, self._network, tag, block.number)
+
+    def _warn_if_at_head(self, tag: Tag, block: Block, head: Block) -> None:
+        """Some nodes answer every tag with their newest block."""
+        if block.number >= head.number > 0 and tag not in self._seen_at_head:
+            self._seen_at_head.add(tag)
+            logger.warning(
+                "network %s: the node calls its newest block `%s`, so nothing waits for that. "
+                "Unless the chain is final at once, give `confirmations` as a number of blocks",
+                self._network,
+                tag,
+            )

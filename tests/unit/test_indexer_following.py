@@ -4,11 +4,12 @@ import asyncio
 
 import pytest
 
+from rflow.clients import vitals
 from rflow.indexer.ports import Stuck, Unsettled
 from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Mistake
 from rflow.schemas.records import Lane, Log, Mark, Progress, Reorg
-from tests.harness.fake_chain import FakeChain, FakeIndexer, FakeNode, transfer
+from tests.harness.fake_chain import Emit, FakeChain, FakeIndexer, FakeNode, transfer, word
 from tests.harness.indexing import OTHER_TOKEN, TOKEN, event, on, on_both, project_of, values
 from tests.harness.stream import of_type, segments, surviving
 
@@ -132,6 +133,24 @@ async def test_a_tag_that_stops_moving_is_warned_of_once(chain, caplog):
         chain.mine(seconds=2 * 86_400)
         await indexer.settle()
     assert (caplog.text.count("`finalized` is still block 0"), indexer.main[-1].finalized) == (1, 0)
+
+
+@pytest.mark.parametrize(("depth", "warnings"), [(0, 1), (1, 0)])
+async def test_a_tag_that_is_the_head_is_warned_of_once(chain, caplog, depth, warnings):
+    chain.finality_depth = depth
+    indexer = await following(chain, {"w": on(confirmations="safe")})
+    for _ in range(3):
+        chain.mine()
+        await indexer.settle()
+    assert caplog.text.count("calls its newest block `safe`") == warnings
+
+
+async def test_a_transfer_of_the_other_token_standard_is_skipped_and_counted(chain):
+    series = "rflow_logs_skipped_total", (("network", "main"), ("contract", "Any"))
+    coin, before = transfer(TOKEN, 1), vitals.counters[series]
+    chain.mine(Emit(OTHER_TOKEN, (*coin.topics, word(7)), "0x"), coin)
+    indexer = await following(chain, {"w": on("Any", start_block=0)})
+    assert (values(surviving(indexer.main)), vitals.counters[series] - before) == ([1], 1)
 
 
 async def test_a_reorg_of_a_block_that_the_node_called_safe_is_still_taken_back(chain):
