@@ -1,5 +1,6 @@
 """The log as a product: offset resets, rewind, replay, `why`, and readers that use no rflow code."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -9,7 +10,9 @@ import jsonschema
 import pytest
 
 from examples.analytics.totals import read
+from rflow.clients.kafka import Kafka
 from rflow.ops.stack import programs
+from rflow.schemas.project import KafkaSettings
 from rflow.schemas.record_schemas import record_schemas
 from tests.harness.projects import ALICE, BOB, notify, outlast_grace, project_text, reached, start_ready
 from tests.harness.services import delete_topics
@@ -84,6 +87,14 @@ class Story:
     def snapshot(self, *tables):
         return {table: self.made.sql(f"SELECT t::text FROM {table} AS t ORDER BY 1") for table in tables}
 
+    def group_offsets(self):
+        async def read():
+            async with Kafka(KafkaSettings(self.made.bootstrap), self.made.name).admin() as admin:
+                groups = [group for group, *_ in await admin.list_consumer_groups() if self.made.name in group]
+                return {group: await admin.list_consumer_group_offsets(group) for group in groups}
+
+        return asyncio.run(read())
+
     def run_until_read(self):
         """A new block marks the end of the topic."""
         process = start_ready(self.made)
@@ -106,7 +117,8 @@ def test_kafkas_own_reset_tool_rebuilds_a_dropped_table_and_fires_nothing(story,
         reset = ("--bootstrap-server", made.bootstrap, "--group", group, "--all-topics", "--reset-offsets")
         tool = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
         subprocess.run(programs.kafka_tool(tool, *reset, "--to-earliest", "--execute"), check=True, capture_output=True)
-    assert f"{story.topic}: the offset was reset" in story.run_until_read()
+    log = story.run_until_read()
+    assert f"{story.topic}: the offset was reset" in log and ".matches: the offset was reset" in log
     assert story.snapshot(TRANSFERS, *STATE) == before
     assert webhook.requests == []
 
@@ -134,6 +146,7 @@ def test_a_rewind_gives_a_widened_filter_what_it_missed_and_a_lost_topic_is_refi
 def test_a_dry_replay_lists_what_happened_from_the_topic_alone_and_changes_nothing(story, webhook):
     made, blocks = story.made, ("--from-block", 3, "--to-block", story.chain.head)
     before = story.snapshot(TRANSFERS, "rflow.checkpoints", "rflow.clocks", *STATE)
+    offsets = story.group_offsets()
     from_block_one = made.json("replay", "large", "--from-block", 0, "--to-block", story.chain.head)["runs"]
     story.chain.stop()
     for name in ("large", "noisy", "pair"):
@@ -149,6 +162,7 @@ def test_a_dry_replay_lists_what_happened_from_the_topic_alone_and_changes_nothi
     ]
     assert changes == [("added", "5"), ("changed", "20"), ("changed", "30"), ("removed", "40")]
     assert story.snapshot(TRANSFERS, "rflow.checkpoints", "rflow.clocks", *STATE) == before
+    assert offsets[story.topic] and story.group_offsets() == offsets
     assert webhook.requests == []
 
     for _ in range(2):

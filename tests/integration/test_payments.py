@@ -14,7 +14,8 @@ from eth_account import Account
 
 from rflow.clients import vitals
 from rflow.clients.postgres import Database, fetch_all
-from rflow.clients.rpc import Rpc
+from rflow.clients.rpc import Action, Rpc, RpcError
+from rflow.clients.rpc.refusals import Refusal
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Budget, Keystore, Network, Signer
 from rflow.sinks.payments import Order, Payments, Pending, keys
@@ -131,6 +132,10 @@ async def world(anvil, database_url):
 
         yield make
     vitals.problems.clear()
+
+
+def refusal(words):
+    return RpcError(words, "eth_sendRawTransaction", -32000, words, None, Refusal(Action.VERDICT))
 
 
 async def reported(words):
@@ -259,6 +264,35 @@ async def test_a_broadcast_that_the_node_took_unnoticed_is_a_success(world):
     tx_hash = w.chain.rpc("eth_sendRawTransaction", "0x" + signed.hex())
     w.rpc.faults.clear()
     assert (await w.finish(order))["tx_hash"] == tx_hash
+
+
+@pytest.mark.parametrize("words", ["already known", "nonce too low"])
+async def test_a_refusal_of_what_the_node_has_already_taken_pays_once(world, words):
+    w = await world(replace_after_seconds=0.05)
+    order = await w.order()
+    w.rpc.faults["eth_sendRawTransaction"] = refusal(words)
+    await w.stays_pending(order)
+    [(signed, state)] = await w.sql("SELECT signed, state FROM rflow.payments")
+    assert state == ("sent" if words == "already known" else "signed")
+    tx_hash = w.chain.rpc("eth_sendRawTransaction", "0x" + signed.hex())
+    async with w.shepherding():
+        assert (await w.finish(order))["tx_hash"] == tx_hash
+    assert (w.paid(), w.nonce()) == (1, 1)
+
+
+async def test_a_replacement_refused_as_underpriced_is_outbid_and_the_first_may_still_win(world):
+    w = await world(replace_after_seconds=0.05)
+    w.chain.automine(False)
+    order = await w.order()
+    await w.stays_pending(order)
+    w.rpc.faults["eth_sendRawTransaction"] = refusal("replacement transaction underpriced")
+    async with w.shepherding():
+        await w.until("jsonb_array_length(attempts) >= 3")
+    [(attempts,)] = await w.sql("SELECT attempts FROM rflow.payments")
+    for before, after in pairwise(attempt["fees"] for attempt in attempts):
+        assert all(after[fee] * 10 >= before[fee] * 11 for fee in before)
+    w.chain.mine()
+    assert ((await w.finish(order))["tx_hash"], w.paid(), w.nonce()) == (attempts[0]["tx_hash"], 1, 1)
 
 
 async def test_an_underpriced_transaction_is_replaced_at_its_nonce(world):

@@ -37,6 +37,9 @@ def test_a_bounded_job_delivers_each_whale_once_and_a_second_run_nothing(project
 
 
 def test_a_job_killed_half_way_ends_with_the_same_rows_and_keys(project, replay_node, webhook, eventually):
+    unbroken = project(whales(replay_node(MAINNET), webhook))
+    unbroken.run("run", "--http", "off", check=True)
+    webhook.requests.clear()
     made = project(whales(replay_node(MAINNET, max_range=2, latency_ms=60), webhook))
     first = made.start()
     eventually(lambda: len(webhook.requests) >= 20)
@@ -44,7 +47,7 @@ def test_a_job_killed_half_way_ends_with_the_same_rows_and_keys(project, replay_
     assert len(set(webhook.keys)) < 72
     made.run("run", "--http", "off", check=True)
     assert made.sql(USDC_ROWS) == [(432, 128161156659586)]
-    assert {body["run_key"] for body in webhook.bodies} == {run["key"] for run in made.json("runs")}
+    assert {body["run_key"] for body in webhook.bodies} == {run["key"] for run in unbroken.json("runs")}
     assert len(set(webhook.keys)) == len(made.json("runs", "--status", "succeeded")) == 72
 
 

@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import subprocess
+import time
 import urllib.error
 import urllib.request
 from contextlib import suppress
@@ -231,6 +232,7 @@ def test_two_commands_share_the_embedded_servers_and_a_broker_that_is_away_costs
     os.kill(pids["kafka"], signal.SIGSTOP)
     try:
         chain.mint(1)
+        time.sleep(30)
         eventually(lambda: "Kafka broker" in get(f"{url}/readyz")[1])
     finally:
         os.kill(pids["kafka"], signal.SIGKILL)

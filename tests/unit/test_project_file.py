@@ -284,3 +284,8 @@ def test_sql_that_is_not_one_plain_read_is_refused(sql):
 
 def test_tables_read_leaves_out_the_names_of_with():
     assert tables_read("with a as (select * from S.t, b) select * from a") == {("s", "t"), (None, "b")}
+
+
+def test_what_yaml_1_1_would_misread_is_kept():
+    step = first_step(load(workflow("set_state: {key: k, value: {on: no, a: 1.0e+18, b: 1000000000000000001.0}}")))
+    assert step.action.value.evaluate({}) == {"on": "no", "a": 10**18, "b": 10**18 + 1}
