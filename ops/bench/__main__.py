@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from rflow.ops.bench import correlations, footprint, latency, throughput
+from rflow.ops.bench import correlations, dashboard, footprint, latency, throughput
 from rflow.ops.bench.replay_node import SHARED, ReplayNode
 from rflow.ops.bench.trials import Rig
 from rflow.ops.stack import Stack
@@ -23,10 +23,12 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[str]]] = {
     "webhooks": throughput.webhooks,
     "latency": latency.latency,
     "busy-latency": latency.busy_latency,
+    "parked": latency.parked,
     "start": latency.start,
     "idle": footprint.idle,
     "stalls": footprint.stalls,
     "growth": footprint.growth,
+    "dashboard": dashboard.dashboard,
     "correlations": correlations.correlations,
 }
 

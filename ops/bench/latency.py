@@ -8,13 +8,14 @@ from statistics import median
 
 from rflow.ops.bench.jobs import Job
 from rflow.ops.bench.trials import Rig, Trial
-from rflow.ops.bench.workload import FIRST_BLOCK, LAP_BLOCKS, Json, Workload, indexed_tokens, network, workflow
+from rflow.ops.bench.workload import FIRST_BLOCK, LAP_BLOCKS, TOKENS, Json, Workload, indexed_tokens, network, workflow
 from rflow.ops.demo.chain import Anvil
 
 BLOCK_SECONDS = 0.25
 JITTER_SECONDS = 0.02  # or the blocks could fall in step with the polls
 MAINNET_LAPS = 9
 ANVIL_BLOCKS = 200
+PARKED_LAPS = 5
 LARGE_UNITS = 100_000 * 10**6
 ENDLESS_BACKFILL = Workload(10_000)
 POLL = {"poll_interval": "20ms"}
@@ -31,6 +32,15 @@ def busy_latency(rig: Rig) -> Iterator[str]:
         other = {"networks": network(node), "contracts": indexed_tokens(**ENDLESS_BACKFILL.blocks)}
         yield f"anvil, 20 ms poll, while another network backfills: {_on_anvil(rig, other, websocket=False)}"
         yield f"anvil, websocket, while another network backfills: {_on_anvil(rig, other, websocket=True)}"
+
+
+def parked(rig: Rig) -> Iterator[str]:
+    workload = Workload(rig.scaled(PARKED_LAPS))
+    with workload.node() as node:
+        sleepers = {name: workflow(name, None, **workload.blocks) | {"steps": [{"delay": "1h"}]} for name in TOKENS}
+        other = {"networks": network(node), "contracts": indexed_tokens(**workload.blocks), "workflows": sleepers}
+        delays = _on_anvil(rig, other, websocket=True, waiting=workload.logs)
+    yield f"anvil, websocket, with {workload.logs:,} runs parked in `delay`: {delays}"
 
 
 def start(rig: Rig) -> Iterator[str]:
@@ -68,7 +78,8 @@ def _on_mainnet_blocks(rig: Rig) -> str:
         return _delays(trial, job, made_at, workload.usdc_over(LARGE_UNITS))
 
 
-def _on_anvil(rig: Rig, other: Json, *, websocket: bool) -> str:
+def _on_anvil(rig: Rig, other: Json, *, websocket: bool, waiting: int = 0) -> str:
+    """Beside the `other` parts of a project, once that many of its runs are `waiting`."""
     with Anvil() as chain, rig.trial() as trial:
         token, blocks = chain.deploy("Token"), rig.scaled(ANVIL_BLOCKS)
         chain.send(token, "mint", chain.accounts[1], 1)
@@ -77,10 +88,11 @@ def _on_anvil(rig: Rig, other: Json, *, websocket: bool) -> str:
         project = {
             "networks": {"live": {"chain_id": chain.chain_id, "rpc": chain.url, **waking}, **other.get("networks", {})},
             "contracts": {"Token": {"abi": "erc20", "address": token.address}, **other.get("contracts", {})},
-            "workflows": {"every": workflow("Token", None, "live", start_block=0)},
+            "workflows": {"every": workflow("Token", None, "live", start_block=0), **other.get("workflows", {})},
         }
         with trial.rflow(project, chain.process.pid) as job:
             _await_deliveries(trial, job, 1)
+            job.until(lambda: trial.waiting_runs() == waiting, f"{waiting} waiting runs")
             made_at, first = {}, chain.head + 1
             for beat in _beats(blocks):
                 chain.submit(token, "mint", chain.accounts[1], 1)

@@ -83,6 +83,11 @@ class Trial:
         expect("rows", sum(count for count, _ in totals), workload.logs)
         expect("as the sum of the values", sum(int(value) for _, value in totals), workload.value)
 
+    def waiting_runs(self) -> int:
+        with psycopg.connect(self.database_url) as conn:
+            [(count,)] = conn.execute(query("count_waiting"))
+        return int(count)
+
     def check_deliveries(self, count: int) -> None:
         expect("webhooks", self.receiver.count, count)
         expect("different run keys", len({delivery.run_key for delivery in self.receiver.deliveries()}), count)
