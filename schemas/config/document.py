@@ -21,7 +21,6 @@ _GLUED = re.compile(r"([a-z_]{1,40})[:=]\s?\S")
 _LONGEST_NUMBER = 1000
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _SURROGATES = re.compile(r"(?<!\\)\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
-_PASTED_SPACE = re.compile(r"^ *\xa0|[:,-]\xa0")  # where YAML needs a plain one; the error may come lines later
 # What the line of a syntax error may hold, and what to do about it.
 _ADVICE = {
     r"^\s*```": "Remove the ``` lines around the text",
@@ -87,8 +86,9 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[int,
     message = f"not valid YAML: {error.problem}"
     if error.context and places[-1] != places[0]:
         message += f" ({error.context} that starts on line {places[-1]})"
-    if pasted := next((n for n in range(max(places), 0, -1) if _PASTED_SPACE.search(lines[n - 1])), None):
-        return places[0], f"{message}. Line {pasted} holds a no-break space; type a plain one"
+    written_before = next((n for n in range(places[0] - 1, 0, -1) if lines[n - 1].strip(" \r")), 1)
+    if pasted := [n for n in (*places, written_before) if "\xa0" in lines[n - 1]]:
+        return places[0], f"{message}. Line {pasted[0]} holds a no-break space; type a plain one"
     advice = (text for place in places for sign, text in _ADVICE.items() if re.search(sign, lines[place - 1][:1000]))
     return places[0], f"{message}. {next(advice, '')}".strip()
 

@@ -124,6 +124,8 @@ def test_mistakes_of_shape_and_meaning_come_together_with_their_lines():
         ("constants: {a: \x07}", "7: not valid YAML: it holds the character U+0007"),
         ("database:\xa0x\nconstants: {}", "Line 7 holds a no-break space"),
         ("constants:\n  a:\xa01\n\n\n  b: 2", "Line 8 holds a no-break space"),
+        ('constants:\n  a: "x"\xa0# note', "Line 8 holds a no-break space"),
+        ("# Note:\xa0pasted\nconstants:\n  a: 1\n\tb: 1", "not tabs"),
         ("---\nname: other", "a second YAML document"),
     ],
     ids=lambda value: value[-30:],
