@@ -47,7 +47,8 @@ def test_a_job_killed_half_way_ends_with_the_same_rows_and_keys(project, replay_
     assert len(set(webhook.keys)) < 72
     made.run("run", "--http", "off", check=True)
     assert made.sql(USDC_ROWS) == [(432, 128161156659586)]
-    assert {body["run_key"] for body in webhook.bodies} == {run["key"] for run in unbroken.json("runs")}
+    for job in (made, unbroken):
+        assert {body["run_key"] for body in webhook.bodies} == {run["key"] for run in job.json("runs")}
     assert len(set(webhook.keys)) == len(made.json("runs", "--status", "succeeded")) == 72
 
 
