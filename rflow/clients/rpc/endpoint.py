@@ -136,16 +136,16 @@ def asked_seconds(reply: Reply, message: str) -> float:
     return float(found[1] or 0) * 60 + float(found[2]) if found else 0
 
 
-async def _read(response: aiohttp.ClientResponse) -> bytes:
-    chunks, size_bytes = [], 0
+async def _read(response: aiohttp.ClientResponse) -> bytearray:
+    body = bytearray()
     async for chunk in response.content.iter_any():
-        chunks.append(chunk)
-        if (size_bytes := size_bytes + len(chunk)) > MAX_REPLY_BYTES:
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
             raise Overwhelmed(f"the reply is over the limit of {MAX_REPLY_BYTES // 2**20} MiB")
-    return b"".join(chunks)
+    return body
 
 
-def _parse(response: aiohttp.ClientResponse, body: bytes) -> Envelope | list[Envelope]:
+def _parse(response: aiohttp.ClientResponse, body: bytearray) -> Envelope | list[Envelope]:
     try:
         parsed = _ENVELOPES.decode(body)
         if isinstance(parsed, list) or parsed.error or parsed.result:
