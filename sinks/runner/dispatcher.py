@@ -130,13 +130,13 @@ class Dispatcher:
         due = [name for name, at in self._due_at.items() if at <= now and self._room(name, 0)]
         for name in due:
             del self._due_at[name]
-        return {name: min(self._room(name, len(due)), MOST_AT_ONCE) for name in due}
+        return {name: self._room(name, len(due)) for name in due}
 
     def _room(self, workflow: str, sharers: int) -> int:
         if self._stopping.is_set():
             return 0
         used, share = self._in_flight[workflow], math.ceil((MOST_IN_ALL - len(self._held)) / max(1, sharers))
-        return max(0, min(MOST_PER_WORKFLOW - used, share), FEWEST_PER_WORKFLOW - used)
+        return max(0, min(MOST_PER_WORKFLOW - used, MOST_AT_ONCE, share), FEWEST_PER_WORKFLOW - used)
 
     async def _start(self, leases: Leases, runs: list[Run], room: dict[str, int]) -> None:
         for run in runs:
