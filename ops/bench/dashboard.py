@@ -17,7 +17,6 @@ from rflow.ops.bench.workload import FIRST_BLOCK, LAP_BLOCKS, Workload, network
 from rflow.ops.dashboard.search import PAGE_ROWS
 
 RUNS = 1_000_000
-ONE = "a transaction"
 
 
 def dashboard(rig: Rig) -> Iterator[str]:
@@ -35,20 +34,21 @@ def dashboard(rig: Rig) -> Iterator[str]:
             milliseconds, counts = _timed(url, "workflows")
             expect("runs", sum(sum(row["runs"].values()) for row in counts["rows"]), copies + real)
             yield f"{copies:,} runs counted by workflow and status: {milliseconds:.0f} ms"
-            for what, search in _searches(_timed(url, "runs")[1]["runs"][0]["key"], copies).items():
+            for what, search, found in _searches(_timed(url, "runs")[1]["runs"][0]["key"], copies):
                 trials = [_timed(url, "runs", **search) for _ in range(rig.rounds)]
-                expect(f"runs for {what}", len(trials[0][1]["runs"]), 1 if what == ONE else PAGE_ROWS)
+                expect(f"runs for {what}", len(trials[0][1]["runs"]), found)
                 yield f"{what}: {median(took for took, _ in trials):.0f} ms"
 
 
-def _searches(key: str, copies: int) -> dict[str, dict[str, object]]:
-    return {
-        "the first page": {},
-        "a page half-way down": {"before": copies // 2},
-        ONE: {"q": key.split(":")[3]},
-        "one workflow's failures": {"workflow": "flow3", "status": "failed"},
-        "failures under a short key": {"q": "event:flow", "status": "failed"},
-    }
+def _searches(key: str, copies: int) -> list[tuple[str, dict[str, object], int]]:
+    """Each with the number of runs that it must find."""
+    return [
+        ("the first page", {}, PAGE_ROWS),
+        ("a page half-way down", {"before": copies // 2}, PAGE_ROWS),
+        ("a transaction", {"q": key.split(":")[3]}, 1),
+        ("one workflow's failures", {"workflow": "flow3", "status": "failed"}, PAGE_ROWS),
+        ("failures under a short key", {"q": "event:flow", "status": "failed"}, PAGE_ROWS),
+    ]
 
 
 def _timed(url: str, name: str, **search: object) -> tuple[float, Any]:
