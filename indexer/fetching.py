@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import chain
 
+from rflow.clients.tasks import together
 from rflow.indexer.chain import Block, NodeLog, Span
 from rflow.indexer.headers import read_block
 from rflow.indexer.ports import Node, TooManyAddresses, TooWide, Unsettled
 from rflow.indexer.queries import MOST_ADDRESSES, Plan, Query
-from rflow.indexer.together import together
 from rflow.schemas.errors import Failure
 from rflow.schemas.project import Network
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
+from rflow.clients.tasks import together
 from rflow.indexer.chain import Block, Chunk, NodeLog, Span
 from rflow.indexer.children import Children, Finds, factories_of
 from rflow.indexer.fetching import Fetcher
@@ -18,7 +19,6 @@ from rflow.indexer.ports import Node, TooWide, Unsettled
 from rflow.indexer.queries import MOST_ADDRESSES, Plan, Want
 from rflow.indexer.ranges import Pace
 from rflow.indexer.tallies import Tallies
-from rflow.indexer.together import together
 from rflow.schemas.project import Network
 from rflow.schemas.watches import Factory, Source
 

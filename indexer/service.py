@@ -17,6 +17,7 @@ from rflow.clients.kafka import Kafka
 from rflow.clients.postgres import Database
 from rflow.clients.rpc import Rpc
 from rflow.clients.rpc.heads import wake_on_heads
+from rflow.clients.tasks import together
 from rflow.indexer.follower import Follower
 from rflow.indexer.lease import Lease, leased
 from rflow.indexer.node import RpcNode
@@ -24,7 +25,6 @@ from rflow.indexer.opening import open_follower
 from rflow.indexer.output import TopicOutput
 from rflow.indexer.ports import Node, Unsettled
 from rflow.indexer.store import PostgresStore
-from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Mistake, Unavailable
 from rflow.schemas.project import Network, Project
 
@@ -40,8 +40,7 @@ async def run_indexer(
     """Runs until it is cancelled, or raises a `Mistake`."""
     async with Rpc(project.networks[network]) as rpc:
         indexer = _Indexer(project, project.networks[network], RpcNode(rpc), database, kafka, allow_past_payments)
-        # In a task of its own, which is cancelled again if a library swallows the first cancellation.
-        await together([vitals.keep_running(indexer.component, indexer.session)])
+        await vitals.keep_running(indexer.component, indexer.session)
 
 
 @dataclass(frozen=True)

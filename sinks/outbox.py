@@ -50,7 +50,8 @@ class Outbox:
                 pause = await self._round(conn, publisher, partitions)
                 vitals.well("outbox")
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._woken.wait(), pause)
+                    async with asyncio.timeout(pause):
+                        await self._woken.wait()
 
     async def _round(self, conn: Connection, publisher: Publisher, partitions: int) -> float:
         """Relays take turns, so that a record is seldom sent twice. Returns how long to pause."""

@@ -16,6 +16,7 @@ from psycopg.types.json import Jsonb
 
 from rflow.clients import vitals
 from rflow.clients.postgres import Database, fetch_all, fetch_value, named_sql
+from rflow.clients.tasks import within
 from rflow.schemas import exact_json
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.keys import digest, poll_key
@@ -135,7 +136,7 @@ class _Poller:
 
 async def _observe(probe: Probe) -> Any:
     try:
-        return await asyncio.wait_for(probe.observe(), probe.longest_seconds)
+        return await within(probe.longest_seconds, probe.observe())
     except TimeoutError:
         raise Unavailable(f"the {probe.kind} had no answer within {probe.longest_seconds}s") from None
 

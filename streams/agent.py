@@ -16,6 +16,7 @@ from rflow.clients import vitals
 from rflow.clients.crash_points import reach
 from rflow.clients.kafka import Kafka
 from rflow.clients.postgres import Connection, Database
+from rflow.clients.tasks import within
 from rflow.schemas.errors import Unavailable
 from rflow.streams import checkpoints
 from rflow.streams.faust_app import Batch, BatchApp, Parser
@@ -92,13 +93,16 @@ class Agent:
         raise self._app.crash_reason or Unavailable(f"the consumer of {self._topics[0]} has stopped")
 
     async def _stop(self) -> None:
-        with suppress(Exception):
-            async with asyncio.timeout(2), self._lock:
+        async def mirror_between_batches() -> None:
+            async with self._lock:
                 await self._mirror()
+
+        with suppress(Exception):
+            await within(2, mirror_between_batches())
         self._stage = None
         self._failure.cancel()
         with suppress(Exception):
-            await asyncio.wait_for(self._app.stop(), 5)
+            await within(5, self._app.stop())
 
     async def _guarded(self, work: Callable[..., Awaitable[None]], *args: Any) -> None:
         async with self._lock:

@@ -18,6 +18,7 @@ from faust.transport.utils import DefaultSchedulingStrategy
 from faust.types import TP
 
 from rflow.clients.kafka import REQUEST_SECONDS, Kafka
+from rflow.clients.tasks import StrayCancellation, within
 
 SESSION_SECONDS = 6.0  # the least that brokers allow by default; a dead worker's networks move after this long
 FETCH_WAIT_MS = 500
@@ -144,7 +145,7 @@ class BatchApp(faust.App):  # type: ignore[misc]
     async def _ask(self, method: Any, *args: Any) -> Any:
         """The client lives on a thread and loop of its own."""
         asked = asyncio.run_coroutine_threadsafe(method(*args), self.consumer._thread.thread_loop)
-        return await asyncio.wait_for(asyncio.wrap_future(asked), REQUEST_SECONDS)
+        return await within(REQUEST_SECONDS, asyncio.wrap_future(asked))
 
 
 class _WholeFetches(DefaultSchedulingStrategy):  # type: ignore[misc]
@@ -176,8 +177,8 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
     async def on_thread_stop(self) -> None:
         """Stopping joins this thread from the main one, so it must not wait on a broker that is away."""
         try:
-            await asyncio.wait_for(super().on_thread_stop(), 2)
-        except (TimeoutError, OSError, KafkaError, asyncio.CancelledError):  # the last is the fetcher's, passed on
+            await within(2, super().on_thread_stop())
+        except (TimeoutError, OSError, KafkaError, StrayCancellation):  # the last is the fetcher's, passed on
             await self._consumer._client.close()
 
 

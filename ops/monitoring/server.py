@@ -1,6 +1,5 @@
 """The HTTP server of `rflow run`: health probes and metrics, behind a check of who is asking."""
 
-import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 from aiohttp import BasicAuth, web
 from aiohttp.typedefs import Handler
 
+from rflow.clients.tasks import within
 from rflow.ops import dashboard
 from rflow.ops.monitoring.address import Address, is_loopback
 from rflow.ops.monitoring.metrics import exposition
@@ -97,6 +97,6 @@ def _verdict(request: web.Request, problems: list[str]) -> web.Response:
 async def _metrics(request: web.Request) -> web.Response:
     monitor, counts = request.app[MONITOR], None
     with suppress(Unavailable, TimeoutError):  # the other metrics matter most when the database is away
-        counts = await asyncio.wait_for(monitor.run_counts(), COUNTING_SECONDS)
+        counts = await within(COUNTING_SECONDS, monitor.run_counts())
     content_type = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
     return web.Response(body=exposition(monitor, counts), headers=content_type)

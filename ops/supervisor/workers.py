@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from rflow.clients import vitals
+from rflow.clients.tasks import within
 from rflow.ops.monitoring.reports import Report, Reports
 from rflow.ops.supervisor.duties import Duties
 from rflow.ops.supervisor.worker import STOP_SIGNALS, become_worker
@@ -73,7 +74,7 @@ async def _attend(pid: int, line: socket.socket, name: str, reports: Reports) ->
     except asyncio.CancelledError:
         os.kill(pid, signal.SIGTERM)
         with suppress(TimeoutError, ConnectionError):
-            await asyncio.wait_for(reader.read(), STOP_SECONDS)
+            await within(STOP_SECONDS, reader.read())
         raise
     finally:
         writer.close()

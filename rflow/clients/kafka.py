@@ -15,6 +15,7 @@ from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 from aiokafka.record._crecords import default_records
 
 from rflow.clients.kafka_diagnosis import diagnose
+from rflow.clients.tasks import StrayCancellation, within
 from rflow.schemas.errors import Failure, Mistake, Unavailable
 from rflow.schemas.project import KafkaSettings
 from rflow.schemas.records import Topics
@@ -115,14 +116,14 @@ class Kafka:
     async def _started(self, start: Awaitable[None], stop: Any) -> AsyncIterator[None]:
         try:
             try:
-                await asyncio.wait_for(start, 2 * REQUEST_SECONDS)
+                await within(2 * REQUEST_SECONDS, start)
             except (KafkaError, OSError):
                 raise await diagnose(self.name, self.servers, self.security) from None
             with self.naming_outages():
                 yield
         finally:
-            with suppress(KafkaError, TimeoutError):
-                await asyncio.wait_for(stop(), 2)
+            with suppress(KafkaError, TimeoutError, StrayCancellation):
+                await within(2, stop())
 
     @contextmanager
     def naming_outages(self) -> Iterator[None]:

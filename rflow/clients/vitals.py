@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
+from rflow.clients.tasks import together
 from rflow.schemas.errors import Failure, Mistake, Unavailable
 
 log = logging.getLogger("rflow")
@@ -16,6 +17,7 @@ log = logging.getLogger("rflow")
 FIRST_RETRY_SECONDS = 0.2
 LONGEST_RETRY_SECONDS = 3.0
 FAILURE_RETRY_SECONDS = 15.0
+CLEAN_UP_SECONDS = 7.5  # an agent takes up to 7 to leave a broker that is away
 LATENCY_BUCKETS_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, float("inf"))
 
 Series = tuple[str, tuple[tuple[str, str], ...]]
@@ -57,7 +59,8 @@ async def keep_running(component: str, work: Callable[[], Awaitable[None]]) -> N
     while True:
         began = time.monotonic()
         try:
-            return await work()
+            await together([work()], CLEAN_UP_SECONDS)
+            return
         except Exception as raised:
             error = first_cause(raised)
         if isinstance(error, Mistake):

@@ -16,12 +16,12 @@ from dataclasses import dataclass, field, replace
 import msgspec
 from eth_hash.auto import keccak
 
+from rflow.clients.tasks import together
 from rflow.indexer.chain import Block, NodeLog, Span
 from rflow.indexer.children import Children
 from rflow.indexer.opening import open_follower
 from rflow.indexer.ports import Stored, TooManyAddresses, TooWide, Unsettled
 from rflow.indexer.rewind import start_over
-from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.keys import ZERO_HASH
 

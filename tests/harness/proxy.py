@@ -20,6 +20,10 @@ class Proxy(Listener):
         super().__init__()
         self.url = target.replace(f"{parts.hostname}:{parts.port}", self.address)
 
+    def __exit__(self, *_):
+        self.down()
+        self._flowing.set()
+
     def cut(self):
         """Drop every connection and refuse new ones."""
         self.down()

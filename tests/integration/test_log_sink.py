@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import msgspec
 import pytest
 
+from rflow.clients import vitals
 from rflow.clients.kafka import Kafka
 from rflow.clients.postgres import Database, fetch_all
 from rflow.schemas.project import KafkaSettings
@@ -116,6 +117,18 @@ async def test_a_reorg_pauses_runs_then_moves_one_and_orphans_the_other(bench):
             RUNS, [("steps", "pending", False, 6), ("steps", "orphaned", False, 5), ("on_reorg", "pending", False, 5)]
         )
     assert await bench.sql(ROWS) == [(6,)]
+
+
+async def test_a_relay_stops_even_if_it_is_woken_at_that_moment(bench):
+    outbox = Outbox(bench.database, bench.kafka)
+    vitals.started.pop("outbox", None)
+    relay = asyncio.create_task(outbox.run())
+    while not vitals.started.get("outbox"):
+        await asyncio.sleep(0.01)
+    outbox.wake()
+    relay.cancel()
+    await asyncio.wait([relay], timeout=30)
+    assert relay.cancelled()
 
 
 async def test_a_worker_whose_epoch_was_taken_reloads_and_stores_nothing_twice(bench):

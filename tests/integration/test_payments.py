@@ -16,6 +16,7 @@ from rflow.clients import vitals
 from rflow.clients.postgres import Database, fetch_all
 from rflow.clients.rpc import Action, Rpc, RpcError
 from rflow.clients.rpc.refusals import Refusal
+from rflow.clients.tasks import within
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Budget, Keystore, Network, Signer
 from rflow.sinks.payments import Order, Payments, Pending, keys
@@ -455,6 +456,6 @@ async def test_a_key_that_is_slow_to_open_is_opened_once_however_many_attempts_t
     opener, signer = keys.Keys(), Signer("payer", "")
     for _ in range(2):
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(opener.of(signer), 0.01)
+            await within(0.01, opener.of(signer))
     done.set()
     assert ((await opener.of(signer)).signer, calls) == (signer, [signer])

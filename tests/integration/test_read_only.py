@@ -1,10 +1,10 @@
-import asyncio
 from decimal import Decimal
 
 import pytest
 
 from rflow.clients.postgres import Database, fetch_value
 from rflow.clients.read_only import Limits, MissingTable, QueryFailed, QueryTimedOut, run_query, shape
+from rflow.clients.tasks import within
 from tests import harness
 
 ADDRESS = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48"
@@ -83,5 +83,5 @@ async def test_no_setting_or_lock_stays_on_the_connection(database):
 
 async def test_a_cancelled_query_frees_its_connection(database):
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(run_query(database, "SELECT pg_sleep(600)", timeout_seconds=600), 0.3)
+        await within(0.3, run_query(database, "SELECT pg_sleep(600)", timeout_seconds=600))
     assert shape(await run_query(database, "SELECT 1")) == 1

@@ -13,6 +13,7 @@ from aiohttp.test_utils import RawTestServer
 from rflow.clients import vitals
 from rflow.clients.rpc import Action, Rpc, RpcError, client, endpoint, heads
 from rflow.clients.rpc.reads import balance, read
+from rflow.clients.tasks import within
 from rflow.schemas.abi import parse_abi
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Network
@@ -87,6 +88,16 @@ async def test_a_provider_that_refuses_batches_still_answers_and_is_not_pestered
         node.seen.clear()
         assert await heights(rpc, 20) == list(range(20))
     assert not [request for request in node.seen if isinstance(request, list) and request[most:]]
+
+
+async def test_a_batch_that_fails_leaves_its_callers_timeouts_working(chain):
+    async with connect(chain.url) as rpc:
+        with pytest.raises(RpcError):
+            await rpc.batch("eth_getBlockByNumber", [["no block", False]] * 2)
+    assert not asyncio.current_task().cancelling()
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0):
+            await asyncio.sleep(60)
 
 
 @pytest.mark.parametrize("fault", ["cut", "freeze"])
@@ -168,7 +179,7 @@ async def test_the_request_budget_holds_calls_back(gateway):
     node = await gateway()
     async with connect(node.url, requests_per_second=0.01) as rpc:
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(rpc.call("eth_blockNumber"), 0.3)
+            await within(0.3, rpc.call("eth_blockNumber"))
     assert len(node.seen) <= 1
 
 
@@ -231,7 +242,7 @@ async def test_heads_wake_the_poller_also_after_a_cut_and_after_silence(chain, p
     async def wakes_after(action):
         woken.clear()
         action()
-        await asyncio.wait_for(woken.wait(), 20)
+        await within(20, woken.wait())
 
     await wakes_after(lambda: None)
     await wakes_after(chain.mine)

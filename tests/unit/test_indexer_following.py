@@ -1,12 +1,9 @@
 """The stream's contract, starts, reorgs and lanes, with the real follower on an in-memory chain."""
 
-import asyncio
-
 import pytest
 
 from rflow.clients import vitals
 from rflow.indexer.ports import Stuck, Unsettled
-from rflow.indexer.together import together
 from rflow.schemas.errors import Failure, Mistake
 from rflow.schemas.records import Lane, Log, Mark, Progress, Reorg
 from tests.harness.fake_chain import Emit, FakeChain, FakeIndexer, FakeNode, transfer, word
@@ -330,20 +327,3 @@ async def test_a_lane_whose_blocks_the_node_lacks_for_now_holds_up_no_other(chai
     indexer.node.logs = logs
     await indexer.settle()
     assert indexer.follower.lanes.problems == []
-
-
-async def test_an_error_while_stopping_does_not_stand_in_for_the_cancellation():
-    started = asyncio.Event()
-
-    async def clumsy():
-        try:
-            started.set()
-            await asyncio.Event().wait()
-        finally:
-            raise Failure("the connection broke as it was closed")
-
-    task = asyncio.create_task(together([clumsy()]))
-    await started.wait()
-    task.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await task

@@ -18,6 +18,7 @@ import msgspec
 from rflow.clients import vitals
 from rflow.clients.rpc.endpoint import BATCH_CALLS, Endpoint, Envelope, Outage, Overwhelmed, Reply, asked_seconds
 from rflow.clients.rpc.refusals import LOG_METHODS, Action, RpcError
+from rflow.clients.tasks import together
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Network
 from rflow.schemas.redaction import printable
@@ -110,12 +111,7 @@ class Rpc:
             async with self._singles:
                 return await self.call(method, *params, into=into)
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(ask(params)) for params in params_list]
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        return [task.result() for task in tasks]
+        return await together(map(ask, params_list))
 
     async def _ask_together(
         self, endpoint: Endpoint, method: str, chunk: Sequence[Sequence[object]], into: object

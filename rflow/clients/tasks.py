@@ -1,0 +1,70 @@
+"""Runs work in tasks that surely end when they are told to, and never end unnoticed.
+
+Cancellation alone promises neither. Python 3.11's `wait_for`, psycopg's pool and aiokafka can each swallow one, an
+error in a `finally` replaces one, and aiokafka can pass on one that was meant for a task of its own.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+CLEAN_UP_SECONDS = 1.0
+
+
+async def together(work: Iterable[Awaitable[T]], clean_up_seconds: float = CLEAN_UP_SECONDS) -> list[T]:
+    """The results in order, or the first error as it is. Nothing is left running.
+
+    A `TaskGroup` that fails leaves its caller marked as being cancelled. Before Python 3.11.3, the caller's next
+    `asyncio.timeout` to expire then cancels it for real.
+    """
+    running = tasks = [asyncio.ensure_future(one) for one in work]
+    try:
+        while running:
+            await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            running = [task for task in running if not _succeeded(task)]
+        return [task.result() for task in tasks]
+    finally:
+        await _end(tasks, clean_up_seconds)
+
+
+async def within(seconds: float, work: Awaitable[T]) -> T:
+    """The result, or `TimeoutError`. Unlike `asyncio.timeout`, it holds whatever `work` does with a cancellation."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.wait([task], timeout=seconds)
+        if not _succeeded(task):
+            raise TimeoutError
+        return task.result()
+    finally:
+        await _end([task], CLEAN_UP_SECONDS)
+
+
+class StrayCancellation(Exception):
+    """Work ended as cancelled, though its owner had not cancelled it."""
+
+
+def _succeeded(task: asyncio.Future[T]) -> bool:
+    """False while it runs. Raises if it has failed."""
+    if not task.done():
+        return False
+    try:
+        task.result()
+    except asyncio.CancelledError as stray:
+        raise StrayCancellation from stray
+    return True
+
+
+async def _end(tasks: Sequence[asyncio.Future[T]], clean_up_seconds: float) -> None:
+    """Cancels them again and again until they have ended, even if the caller is cancelled meanwhile."""
+    interruption = None
+    for task in tasks:
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # only the first error is raised
+    while running := [task for task in tasks if task.cancel()]:
+        try:
+            await asyncio.wait(running, timeout=clean_up_seconds)
+        except asyncio.CancelledError as cancellation:
+            interruption = cancellation
+    if interruption:
+        raise interruption
