@@ -2,12 +2,14 @@
 
 A change of state and its message are one write, which only a view newer than the last change can make. So restarts
 and other supervisors add no message. A message stays stored, in order and with its key, until a channel accepts it.
+Only the message that the database itself is away is sent from memory. The state follows when the database is back.
 """
 
 import asyncio
 import logging
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -27,15 +29,19 @@ SEND_SECONDS = 15
 LEASE_SECONDS = 20
 POLL_SECONDS = 1
 RETRY_SECONDS = 3
+LEAST_OUTAGE_SECONDS = 10  # a database that is only busy can take this long
 
 
 @dataclass(frozen=True)
 class StallAlerts:
     services: Services
     began: datetime
+    _views: dict[str, NetworkStatus] = field(default_factory=dict)
+    _told_of_outage: set[str] = field(default_factory=set)
 
     async def judge(self, networks: list[NetworkStatus]) -> None:
         for status in networks:
+            self._views[status.name] = status
             if status.tag and status.head is not None and status.tagged_block not in (None, status.tag_block):
                 await self._ask("note_tag", network=status.name, block=status.tagged_block, head=status.head)
             if stall := self.services.project.networks[status.name].stall:
@@ -45,7 +51,10 @@ class StallAlerts:
         project = self.services.project
         reason = stall_reason(status, project.networks[status.name])
         settled = (status.now - self.began).total_seconds() > stall.after_seconds  # rflow's own downtime is no stall
-        if reason and not status.stall_announced and (settled or status.halted_since(self.began)):
+        if status.name in self._told_of_outage:
+            await self._ask("note_stalled", network=status.name)
+            self._told_of_outage.remove(status.name)
+        elif reason and not status.stall_announced and (settled or status.halted_since(self.began)):
             await self._announce(status, True, f"{project.name}: {status.name} has stalled: {reason}")
         elif not reason and status.stall_announced and not status.problem:
             await self._announce(status, False, f"{project.name}: {status.name} has recovered, at block {status.head}")
@@ -60,12 +69,9 @@ class StallAlerts:
         component = f"stall alerts:{network}"
         async with Channels(self.services.project) as channels:
             while True:
-                try:
+                async with _retried_later(component, network):
                     await self._send_pending(network, stall, channels)
                     vitals.well(component)
-                except Failure as error:
-                    vitals.ailing(component, f"the stall message about {network} cannot be sent yet: {error}")
-                    await asyncio.sleep(RETRY_SECONDS)
                 await asyncio.sleep(POLL_SECONDS)
 
     async def _send_pending(self, network: str, stall: Stall, channels: Channels) -> None:
@@ -78,6 +84,31 @@ class StallAlerts:
                 raise
             await self._ask("forget", id=notice["id"])
 
+    async def keep_watching_database(self, network: str, stall: Stall) -> NoReturn:
+        """Goes by the absence of new views, since a frozen database gives no error."""
+        component = f"outage alerts:{network}"
+        async with Channels(self.services.project) as channels:
+            while True:
+                vitals.well(component)
+                view, silent_seconds = self._views.get(network), 0
+                while self._views.get(network) is view:
+                    if silent_seconds > max(stall.after_seconds, LEAST_OUTAGE_SECONDS):
+                        async with _retried_later(component, network):
+                            await self._tell_of_outage(network, stall, channels)
+                    await asyncio.sleep(POLL_SECONDS)
+                    silent_seconds += POLL_SECONDS  # counted, so that a pause of this process is not an outage
+
+    async def _tell_of_outage(self, network: str, stall: Stall, channels: Channels) -> None:
+        view = self._views.get(network)
+        if network in self._told_of_outage or (view and (view.stall_announced or view.finished)):
+            return
+        project, database = self.services.project, self.services.database
+        message = project.redactor.text(f"{project.name}: {network} has stalled: {database.name} does not answer")
+        key = f"outage:{network}:{(view.now if view else self.began).isoformat()}"
+        await channels.send(stall.channel, "stall", key, "notify", message, SEND_SECONDS)
+        self._told_of_outage.add(network)
+        log.warning("%s", message)
+
     async def drain(self, halted: list[NetworkStatus]) -> None:
         """A halt can end `rflow run`, which must not go before the message has had its chance."""
         with suppress(Failure, TimeoutError):
@@ -89,3 +120,12 @@ class StallAlerts:
     async def _ask(self, query: str, **params: object) -> list[dict[str, Any]]:
         async with self.services.database.connection() as conn:
             return await fetch_dicts(conn, SQL[query], params)
+
+
+@asynccontextmanager
+async def _retried_later(component: str, network: str) -> AsyncIterator[None]:
+    try:
+        yield
+    except Failure as error:
+        vitals.ailing(component, f"the stall message about {network} cannot be sent yet: {error}")
+        await asyncio.sleep(RETRY_SECONDS)

@@ -14,6 +14,12 @@ WITH changed AS (
 )
 INSERT INTO rflow.stall_notices (network, key, message) SELECT network, %(key)s, %(message)s FROM changed RETURNING id;
 
+-- name: note_stalled
+-- The message has been sent already.
+INSERT INTO rflow.stalls (network, stalled, changed_at) VALUES (%(network)s, true, now())
+ON CONFLICT (network) DO UPDATE SET stalled = true, changed_at = now()
+RETURNING network;
+
 -- name: lease_oldest
 -- Only the oldest is ever leased, so a recovery cannot overtake its stall.
 UPDATE rflow.stall_notices SET lease_until = now() + make_interval(secs => %(seconds)s)

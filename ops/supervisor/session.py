@@ -18,7 +18,7 @@ from rflow.ops.monitoring.stall_alerts import StallAlerts
 from rflow.ops.services import Services, database_of
 from rflow.ops.stack import Stack
 from rflow.ops.status.networks import NetworkStatus
-from rflow.ops.supervisor.duties import Component, Duties
+from rflow.ops.supervisor.duties import Component, Duties, Role
 from rflow.ops.supervisor.ending import Ending
 from rflow.ops.supervisor.workers import keep_alive
 from rflow.schemas.errors import Failure, Unavailable
@@ -78,6 +78,8 @@ def _watchers(
     for name in duties.networks:
         if stall := project.networks[name].stall:
             yield vitals.keep_running(f"stall alerts:{name}", partial(alerts.keep_sending, name, stall))
+            if Role.INDEXER in duties.roles:
+                yield vitals.keep_running(f"outage alerts:{name}", partial(alerts.keep_watching_database, name, stall))
 
 
 async def _announce(project: Project, duties: Duties, reports: Reports) -> None:

@@ -185,6 +185,23 @@ def test_a_stalled_network_holds_up_no_other_and_sends_two_messages(project, anv
     assert len(alerts()) == 2 and "has stalled" in alerts()[0]
 
 
+@pytest.mark.parametrize("fault", ["cut", "freeze"])
+def test_a_database_that_stays_away_is_a_stall_too(project, anvil, webhook, proxy, fault):
+    chain = Chain(anvil(1001, 0.5))
+    made = project(config(webhook, network="stall: { after: 10s, notify: hook }", a=chain))
+    line = proxy(made.database_url)
+    made.env["RFLOW_DATABASE_URL"] = line.url
+    made.start().wait_for_log("ready")
+    getattr(line, fault)()
+    eventually(lambda: webhook.messages)
+    chain.mint(1)
+    line.restore()
+    eventually(lambda: "a 1" in webhook.messages and any("recovered" in message for message in webhook.messages))
+    stalled, recovered = (message for message in webhook.messages if message != "a 1")
+    assert stalled == f"{made.name}: a has stalled: the database at {line.address} does not answer"
+    assert recovered.startswith(f"{made.name}: a has recovered")
+
+
 def test_when_every_network_has_halted_the_reason_is_sent_and_the_status_is_1(project, chain, webhook):
     chain.mint(1)
     text = config(webhook, trigger="end_block: 2", network="stall: { after: 1h, notify: hook }", a=chain)
