@@ -13,6 +13,7 @@ import psycopg
 from psycopg.types.json import Jsonb
 
 from rflow.clients.postgres import Connection, Database, fetch_all, named_sql
+from rflow.clients.tasks import within
 from rflow.indexer.ports import Stuck
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Network
@@ -81,5 +82,4 @@ async def leased(database: Database, network: Network, standing_by: Callable[[],
             yield lease
         finally:
             with suppress(psycopg.Error, TimeoutError):
-                async with asyncio.timeout(RELEASE_SECONDS):
-                    await conn.execute(SQL["release"], lease.fence)
+                await within(RELEASE_SECONDS, conn.execute(SQL["release"], lease.fence))

@@ -16,7 +16,7 @@ from rflow.clients import vitals
 from rflow.clients.crash_points import reach
 from rflow.clients.kafka import Kafka
 from rflow.clients.postgres import Connection, Database
-from rflow.clients.tasks import within
+from rflow.clients.tasks import uninterrupted, within
 from rflow.schemas.errors import Unavailable
 from rflow.streams import checkpoints
 from rflow.streams.faust_app import Batch, BatchApp, Parser
@@ -83,26 +83,26 @@ class Agent:
         except TimeoutError:
             raise Unavailable(f"{self._kafka.name} is unavailable: it does not answer") from None
         finally:
-            tasks[1].cancel()
-            await self._stop()
-            tasks[0].cancel()
+            await uninterrupted(self._stop(*tasks))  # or Faust's thread would outlive the agent
 
     async def _serve(self) -> None:
         await self._app.start()
         await self._app.wait_until_stopped()
         raise self._app.crash_reason or Unavailable(f"the consumer of {self._topics[0]} has stopped")
 
-    async def _stop(self) -> None:
+    async def _stop(self, serving: asyncio.Task[None], watching: asyncio.Task[None]) -> None:
         async def mirror_between_batches() -> None:
             async with self._lock:
                 await self._mirror()
 
+        watching.cancel()
         with suppress(Exception):
             await within(2, mirror_between_batches())
         self._stage = None
         self._failure.cancel()
         with suppress(Exception):
             await within(5, self._app.stop())
+        serving.cancel()
 
     async def _guarded(self, work: Callable[..., Awaitable[None]], *args: Any) -> None:
         async with self._lock:

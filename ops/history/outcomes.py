@@ -2,18 +2,16 @@
 
 import asyncio
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from psycopg.types.json import Jsonb
 
-from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, fetch_value, named_sql
+from rflow.clients import vitals
+from rflow.clients.postgres import fetch_all, fetch_dicts, fetch_value, named_sql
+from rflow.clients.tasks import together
 from rflow.ops.history.replay import Ranges
 from rflow.ops.services import Services
 from rflow.ops.status.runs import Run, shown
-from rflow.schemas.config import restore_workflow
-from rflow.schemas.errors import Mistake
 from rflow.schemas.project import Project
 from rflow.schemas.runs import NewRun, Status
 from rflow.schemas.workflows import AllTrigger, Workflow
@@ -78,21 +76,16 @@ async def execute(services: Services, keys: set[str]) -> None:
 
     project, database, kafka = services.project, services.database, services.kafka
     await kafka.create_topics(())
-    tasks = [
-        asyncio.create_task(work) for work in (run_runner(project, database, kafka), Outbox(database, kafka).run())
-    ]
-    try:
-        while await _any_busy(services, keys):
-            await asyncio.sleep(0.1)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+    workers = [run_runner(project, database, kafka), Outbox(database, kafka).run()]
+    await together([_until_none_is_busy(services, keys)], vitals.CLEAN_UP_SECONDS, beside=workers)
 
 
-async def _any_busy(services: Services, keys: set[str]) -> bool:
-    async with services.database.connection() as conn:
-        return bool(await fetch_value(conn, SQL["any_busy"], {"keys": list(keys)}))
+async def _until_none_is_busy(services: Services, keys: set[str]) -> None:
+    while True:
+        async with services.database.connection() as conn:
+            if not await fetch_value(conn, SQL["any_busy"], {"keys": list(keys)}):
+                return
+        await asyncio.sleep(0.1)
 
 
 async def _taken(conn: Connection, claims: list[Claim]) -> set[Any]:

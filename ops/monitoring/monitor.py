@@ -6,10 +6,11 @@ A sample that could not be renewed is dropped: an outage shows as a problem, nev
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import NoReturn
 
 from rflow.clients import vitals
+from rflow.clients.tasks import within
 from rflow.ops.monitoring.reports import Reports
 from rflow.ops.services import Services
 from rflow.ops.status.networks import NetworkStatus, read_networks
@@ -19,8 +20,11 @@ from rflow.schemas.errors import Unavailable
 
 NETWORKS_SECONDS = 1
 TOPICS_SECONDS = 2
+SILENCE_SECONDS = 10
 STUCK_SECONDS = 60
 COUNTING_SHARE = 0.02  # of the database's time, however many runs there are and however often they are asked for
+
+Listener = Callable[[list[NetworkStatus]], Awaitable[None]]
 
 
 class Standstills:
@@ -76,17 +80,28 @@ class Monitor:
                 self._counts_expire = began + (time.monotonic() - began) / COUNTING_SHARE
         return self._counts
 
-    async def follow_networks(self, *listeners: Callable[[list[NetworkStatus]], Awaitable[None]]) -> NoReturn:
+    async def follow_networks(self, *listeners: Listener) -> NoReturn:
         while True:
             try:
-                async with self.services.database.connection() as conn:
-                    self.networks = await read_networks(conn, self.services.project, self._network_names)
-                for listener in listeners:
-                    await listener(self.networks)
+                await self._sample_networks(listeners)
                 vitals.problems.pop("monitor", None)
             except Unavailable as error:  # not logged, since the workers do that
                 self.networks, vitals.problems["monitor"] = [], str(error)
             await asyncio.sleep(NETWORKS_SECONDS)
+
+    async def _sample_networks(self, listeners: Iterable[Listener]) -> None:
+        """A frozen database keeps its connections, so nothing but a deadline shows it."""
+
+        async def sample() -> None:
+            async with self.services.database.connection() as conn:
+                self.networks = await read_networks(conn, self.services.project, self._network_names)
+            for listener in listeners:
+                await listener(self.networks)
+
+        try:
+            await within(SILENCE_SECONDS, sample())
+        except TimeoutError:
+            raise Unavailable(f"{self.services.database.name} is unavailable: it does not answer") from None
 
     async def follow_topics(self) -> NoReturn:
         while True:

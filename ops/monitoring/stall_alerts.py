@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from rflow.clients import vitals
 from rflow.clients.postgres import fetch_dicts, named_sql
+from rflow.clients.tasks import within
 from rflow.ops.services import Services
 from rflow.ops.status.networks import NetworkStatus
 from rflow.ops.status.stalls import stall_reason
@@ -111,11 +112,14 @@ class StallAlerts:
 
     async def drain(self, halted: list[NetworkStatus]) -> None:
         """A halt can end `rflow run`, which must not go before the message has had its chance."""
+
+        async def sent() -> None:
+            await self.judge(halted)
+            while await self._ask("unsent", networks=[status.name for status in halted]):
+                await asyncio.sleep(0.1)
+
         with suppress(Failure, TimeoutError):
-            async with asyncio.timeout(LEASE_SECONDS):
-                await self.judge(halted)
-                while await self._ask("unsent", networks=[status.name for status in halted]):
-                    await asyncio.sleep(0.1)
+            await within(LEASE_SECONDS, sent())
 
     async def _ask(self, query: str, **params: object) -> list[dict[str, Any]]:
         async with self.services.database.connection() as conn:

@@ -12,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NoReturn
 
-from rflow.clients import vitals
+from rflow.clients.tasks import together
 from rflow.ops.monitoring.address import Address
 from rflow.ops.services import addressed
 from rflow.ops.stack import Stack
 from rflow.ops.supervisor.duties import Duties
-from rflow.ops.supervisor.session import run_session
+from rflow.ops.supervisor.session import CLEAN_UP_SECONDS, run_session
 from rflow.ops.supervisor.worker import STOP_SIGNALS
 from rflow.schemas.project import Project
 
@@ -69,7 +69,7 @@ def _set_deadline() -> None:
 
 
 async def _supervise(project: Project, duties: Duties, address: Address | None, stack: Stack) -> None:
-    working = asyncio.create_task(run_session(project, duties, address, stack))
+    working = asyncio.create_task(together([run_session(project, duties, address, stack)], CLEAN_UP_SECONDS))
 
     def stop() -> None:
         _set_deadline()
@@ -79,8 +79,5 @@ async def _supervise(project: Project, duties: Duties, address: Address | None, 
 
     for number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop)
-    try:
-        with suppress(asyncio.CancelledError):
-            await working
-    except ExceptionGroup as errors:
-        raise vitals.first_cause(errors) from None
+    with suppress(asyncio.CancelledError):
+        await working

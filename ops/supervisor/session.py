@@ -9,6 +9,7 @@ from functools import partial
 from typing import NoReturn
 
 from rflow.clients import vitals
+from rflow.clients.tasks import together
 from rflow.ops.monitoring.address import Address
 from rflow.ops.monitoring.monitor import Monitor
 from rflow.ops.monitoring.progress import Progress
@@ -17,10 +18,9 @@ from rflow.ops.monitoring.server import serving
 from rflow.ops.monitoring.stall_alerts import StallAlerts
 from rflow.ops.services import Services, database_of
 from rflow.ops.stack import Stack
-from rflow.ops.status.networks import NetworkStatus
 from rflow.ops.supervisor.duties import Component, Duties, Role
 from rflow.ops.supervisor.ending import Ending
-from rflow.ops.supervisor.workers import keep_alive
+from rflow.ops.supervisor.workers import STOP_SECONDS, keep_alive
 from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.project import Project
 
@@ -28,6 +28,7 @@ log = logging.getLogger("rflow")
 
 CONNECT_SECONDS = 4
 REVIVE_SECONDS = 3
+CLEAN_UP_SECONDS = STOP_SECONDS + 2
 
 
 async def run_session(project: Project, duties: Duties, address: Address | None, stack: Stack) -> None:
@@ -42,15 +43,10 @@ async def run_session(project: Project, duties: Duties, address: Address | None,
         alerts = StallAlerts(services, ending.began)
         if address:
             await held.enter_async_context(serving(monitor, address))
-        async with asyncio.TaskGroup() as group:
-            workers = [keep_alive(project, process, reports) for process in duties.by_process()]
-            watchers = _watchers(duties, monitor, progress, alerts, stack, sample_topics=address is not None)
-            tasks = [group.create_task(job) for job in (*workers, *watchers)]
-            halted = await ending.reached()
-            await alerts.drain(halted)
-            for task in tasks:
-                task.cancel()
-    _conclude(halted)
+        workers = [keep_alive(project, process, reports) for process in duties.by_process()]
+        watchers = _watchers(duties, monitor, progress, alerts, stack, sample_topics=address is not None)
+        await together([_conclude(ending, alerts)], CLEAN_UP_SECONDS, beside=[*workers, *watchers])
+    log.info("done: every end_block has been reached")
 
 
 async def _prepare(services: Services) -> None:
@@ -97,7 +93,7 @@ async def _revive(stack: Stack) -> NoReturn:
         await asyncio.sleep(REVIVE_SECONDS)
 
 
-def _conclude(halted: list[NetworkStatus]) -> None:
-    if halted:
+async def _conclude(ending: Ending, alerts: StallAlerts) -> None:
+    if halted := await ending.reached():
+        await alerts.drain(halted)
         raise Failure("\n".join(f"{network.name} has halted: {network.problem}" for network in halted))
-    log.info("done: every end_block has been reached")

@@ -109,7 +109,7 @@ class Kafka:
     @asynccontextmanager
     async def consumer(self, *topics: str, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
         consumer = AIOKafkaConsumer(*topics, **self._options | {"enable_auto_commit": False} | options)
-        async with self._started(consumer.start(), consumer.stop):
+        async with self._started(consumer.start(), lambda: _leave(consumer)):
             yield consumer
 
     @asynccontextmanager
@@ -181,8 +181,18 @@ class Publisher:
 
 async def _abandon(producer: AIOKafkaProducer) -> None:
     """`stop` waits to flush, and what was never acknowledged must not be sent after its successor has started."""
-    if (sender := producer._sender.sender_task) and not sender.done():
-        sender.cancel()
-        await asyncio.wait([sender])
-    producer._closed = True
-    await producer.client.close()
+    try:
+        if (sender := producer._sender.sender_task) and not sender.done():
+            sender.cancel()
+            await asyncio.wait([sender])
+    finally:
+        producer._closed = True
+        await producer.client.close()
+
+
+async def _leave(consumer: AIOKafkaConsumer) -> None:
+    """A `stop` that is cut short, as by a frozen broker, would leave the sockets open."""
+    try:
+        await consumer.stop()
+    finally:
+        await consumer._client.close()

@@ -6,25 +6,28 @@ error in a `finally` replaces one, and aiokafka can pass on one that was meant f
 
 import asyncio
 from collections.abc import Awaitable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 CLEAN_UP_SECONDS = 1.0
 
 
-async def together(work: Iterable[Awaitable[T]], clean_up_seconds: float = CLEAN_UP_SECONDS) -> list[T]:
-    """The results in order, or the first error as it is. Nothing is left running.
+async def together(
+    work: Iterable[Awaitable[T]], clean_up_seconds: float = CLEAN_UP_SECONDS, *, beside: Iterable[Awaitable[Any]] = ()
+) -> list[T]:
+    """The results in order, or the first error as it is. What runs `beside` the work ends with it.
 
     A `TaskGroup` that fails leaves its caller marked as being cancelled. Before Python 3.11.3, the caller's next
     `asyncio.timeout` to expire then cancels it for real.
     """
-    running = tasks = [asyncio.ensure_future(one) for one in work]
+    awaited = [asyncio.ensure_future(one) for one in work]
+    running = tasks = [*awaited, *map(asyncio.ensure_future, beside)]
     try:
-        while running:
+        while not all(map(_succeeded, awaited)):
             await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             running = [task for task in running if not _succeeded(task)]
-        return [task.result() for task in tasks]
+        return [task.result() for task in awaited]
     finally:
         await _end(tasks, clean_up_seconds)
 
@@ -39,6 +42,17 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
         return task.result()
     finally:
         await _end([task], CLEAN_UP_SECONDS)
+
+
+async def uninterrupted(work: Awaitable[None]) -> None:
+    """For clean-up that has deadlines of its own. A cancellation is raised once it is done."""
+    task = asyncio.ensure_future(work)
+    interruption = None
+    while not task.done():
+        interruption = await _wait([task], None) or interruption
+    if interruption:
+        raise interruption
+    task.result()
 
 
 class StrayCancellation(Exception):
@@ -62,9 +76,15 @@ async def _end(tasks: Sequence[asyncio.Future[T]], clean_up_seconds: float) -> N
     for task in tasks:
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # only the first error is raised
     while running := [task for task in tasks if task.cancel()]:
-        try:
-            await asyncio.wait(running, timeout=clean_up_seconds)
-        except asyncio.CancelledError as cancellation:
-            interruption = cancellation
+        interruption = await _wait(running, clean_up_seconds) or interruption
     if interruption:
         raise interruption
+
+
+async def _wait(tasks: Sequence[asyncio.Future[T]], seconds: float | None) -> asyncio.CancelledError | None:
+    """Returns the caller's cancellation, if one comes, for raising later."""
+    try:
+        await asyncio.wait(tasks, timeout=seconds)
+    except asyncio.CancelledError as cancellation:
+        return cancellation
+    return None

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from rflow.indexer import ledger, reading
-from rflow.schemas.errors import Unavailable
+from rflow.schemas.errors import Failure, Unavailable
 from rflow.schemas.records import Lane, Log, Progress
 from tests.harness.fake_chain import TRANSFER, FakeChain, FakeIndexer, FakeNode, address, transfer, word
 from tests.harness.indexing import (
@@ -193,5 +193,5 @@ async def _trusting(self, chunk):
 )
 async def test_a_rule_broken_on_purpose_is_caught(monkeypatch, owner, rule, broken):
     monkeypatch.setattr(owner, rule, broken)
-    with pytest.raises(AssertionError):
+    with pytest.raises((AssertionError, Failure)):  # a wrong stream, or a halt without cause
         await simulate(range(100))

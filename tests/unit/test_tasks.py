@@ -6,13 +6,14 @@ from contextlib import suppress
 import pytest
 
 from rflow.clients import tasks, vitals
-from rflow.clients.tasks import StrayCancellation, together, within
+from rflow.clients.tasks import StrayCancellation, together, uninterrupted, within
 from rflow.schemas.errors import Failure
 
 SOON = 0.01
 OWNERS = {
     "together": lambda work: together([work()], SOON),
     "nested": lambda work: together([together([work()], 600)], SOON),
+    "beside": lambda work: together([for_ever()], SOON, beside=[work()]),
     "within": lambda work: within(600, work()),
     "keep_running": lambda work: vitals.keep_running("test", work),
 }
@@ -100,6 +101,26 @@ async def test_work_has_time_to_clean_up(monkeypatch):
 async def test_results_come_in_the_order_asked_for():
     assert await together([asyncio.sleep(SOON, "slow"), asyncio.sleep(0, "quick")]) == ["slow", "quick"]
     assert await together([]) == []
+
+
+async def test_what_runs_beside_the_work_ends_with_it_and_can_fail_it():
+    before = asyncio.all_tasks()
+    assert await together([asyncio.sleep(SOON, "done")], SOON, beside=[deaf(), asyncio.sleep(0)]) == ["done"]
+    assert asyncio.all_tasks() == before
+    with pytest.raises(TimeoutError):
+        await together([deaf()], SOON, beside=[within(0, for_ever())])
+
+
+async def test_clean_up_is_finished_before_a_cancellation_is_raised():
+    cleaning = asyncio.get_running_loop().create_future()
+    task = asyncio.create_task(uninterrupted(cleaning))
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.sleep(SOON)
+    assert not task.done()
+    cleaning.set_result(None)
+    await asyncio.wait([task])
+    assert task.cancelled()
 
 
 async def test_a_stray_cancellation_ends_the_siblings_too():
