@@ -1,5 +1,6 @@
 """A threaded TCP server on loopback that can vanish, connections and all, and come back on the same port."""
 
+import os
 import random
 import socket
 import threading
@@ -8,7 +9,12 @@ from contextlib import suppress
 from rflow.ops.stack.server import HOST
 
 # Apart from the embedded stack's ports and from those of outgoing connections, so that none takes it while it is down.
-PORTS = range(10_000, 20_000)
+# For the same reason each of pytest's workers has its own.
+PORTS = range(
+    10_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")),
+    20_000,
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)),
+)
 
 
 def free_port():

@@ -25,10 +25,14 @@ def found(scene, **query):
 
 
 def test_the_overview_has_networks_counts_and_what_is_held_back(scene, eventually):
-    status = eventually(lambda: sum((now := scene.api("status"))["networks"][0]["logs_per_second"]) and now)
-    [network] = status["networks"]
-    assert (network["state"], network["head"], network["lag_blocks"]) == ("live", scene.chain.head, 0)
-    assert (status["correlations"], status["throttles"]) == (1, 1)
+    def settled():
+        status = scene.api("status")
+        [network] = status["networks"]
+        assert (network["state"], network["head"], network["lag_blocks"]) == ("live", scene.chain.head, 0)
+        assert (status["correlations"], status["throttles"]) == (1, 1)
+        return sum(network["logs_per_second"])
+
+    eventually(settled)
     [correlation], [throttle] = scene.api("correlations"), scene.api("throttles")
     assert (correlation["waiting_for"], correlation["events"]["deposit"]["args"]["amount"]) == (["settle"], str(HUGE))
     assert (throttle["workflow"], throttle["count"]) == ("pauses", "1")

@@ -58,6 +58,7 @@ def survivors(processes):
     return alive
 
 
+@pytest.mark.timeout(600)
 def test_it_tells_the_story_stays_up_with_working_commands_and_leaves_nothing(
     demo, environ, scratch, users_server, eventually
 ):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jsonschema
@@ -110,13 +111,19 @@ def story(project, anvil, webhook, eventually):
     return Story(project, anvil(), webhook, eventually)
 
 
+def has_reset(command):
+    """The tool refuses while a member that did not get to say goodbye is still in the group."""
+    return "inactive" not in subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+
+
 def test_kafkas_own_reset_tool_rebuilds_a_dropped_table_and_fires_nothing(story, webhook):
     made, before = story.made, story.snapshot(TRANSFERS, *STATE)
     made.sql(f"DROP TABLE {TRANSFERS}")
     for group in (story.topic, f"rflow.{made.name}.matches", f"rflow.{made.name}.runs"):
         reset = ("--bootstrap-server", made.bootstrap, "--group", group, "--all-topics", "--reset-offsets")
         tool = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
-        subprocess.run(programs.kafka_tool(tool, *reset, "--to-earliest", "--execute"), check=True, capture_output=True)
+        command = programs.kafka_tool(tool, *reset, "--to-earliest", "--execute")
+        story.eventually(partial(has_reset, command))
     log = story.run_until_read()
     assert f"{story.topic}: the offset was reset" in log and ".matches: the offset was reset" in log
     assert story.snapshot(TRANSFERS, *STATE) == before

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import socket
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
@@ -26,6 +25,7 @@ from rflow.schemas.records import Log, LogRecord, Progress, Reorg
 from tests.harness import CHAIN
 from tests.harness.fake_chain import TRANSFER, address
 from tests.harness.indexing import on, project_of, values
+from tests.harness.listener import free_port
 from tests.harness.services import delete_topics, sql
 from tests.harness.stream import of_type, surviving
 
@@ -186,8 +186,7 @@ async def test_a_node_that_is_away_is_a_problem_until_it_returns(rig, anvil, pro
 
 
 async def test_a_restarted_anvil_halts_the_network_until_it_is_refetched(rig, anvil):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     old = anvil(31337, None, "--timestamp", "1700000000", port=port)
     token = old.deploy("Token")
     mint(old, token, 1, 2)

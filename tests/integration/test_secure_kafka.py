@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from rflow.ops.stack import programs
 from rflow.ops.stack.kafka import SETTINGS
 from tests.harness import eventually
+from tests.harness.listener import free_port
 
 PASSWORD = "correct-horse-battery"
 YAML = """
@@ -46,8 +47,8 @@ def write_certificate(folder):
 
 
 def write_settings(folder):
-    with ExitStack() as held:
-        ports = [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)]
+    with socket.create_server(("127.0.0.1", first := free_port())):
+        ports = [first, free_port()]
     broker, controller = (f"127.0.0.1:{port}" for port in ports)
     login = f'org.apache.kafka.common.security.scram.ScramLoginModule required username="rflow" password="{PASSWORD}";'
     settings = SETTINGS | {

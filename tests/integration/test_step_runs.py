@@ -1,5 +1,7 @@
 """Whole runs of steps on anvil: crashes between steps, parked runs, and text from the chain."""
 
+from itertools import groupby
+
 import pytest
 
 from tests.harness.projects import ALICE, BOB, notify, project_text, start_ready
@@ -42,8 +44,8 @@ def test_only_a_step_that_a_crash_interrupts_is_sent_again_and_with_its_key(
     process.kill9()
     made.start()
     eventually(lambda: made.sql("SELECT status FROM rflow.runs") == [("succeeded",)])
-    *firsts, last = webhook.messages
-    assert (set(firsts), len(firsts) > 1, last) == ({"first"}, repeated, "second")
+    assert [message for message, _ in groupby(webhook.messages)] == ["first", "second"]
+    assert (webhook.messages.count("first") > 1) == repeated  # the kill may interrupt "second" in the next runner
     assert len(set(webhook.keys)) == 2
 
 

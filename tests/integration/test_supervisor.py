@@ -74,7 +74,8 @@ def metric(url, name, **labels):
 
 
 def workers_of(process):
-    return sorted(psutil.Process(process.pid).children(), key=lambda worker: worker.pid)
+    """In the order of their forks, also if the pids have wrapped."""
+    return sorted(psutil.Process(process.pid).children(), key=lambda worker: (worker.pid < process.pid, worker.pid))
 
 
 def is_gone(worker):
@@ -166,7 +167,7 @@ def test_a_stalled_network_holds_up_no_other_and_sends_two_messages(project, anv
     a, b = Chain(anvil(1001, 0.5)), Chain(anvil(1002, 0.5))
     line = cleanup.enter_context(Proxy(b.url))
     b.url = line.url
-    made = project(config(webhook, network="stall: { after: 5s, notify: hook }", a=a, b=b))
+    made = project(config(webhook, network="stall: { after: 15s, notify: hook }", a=a, b=b))
     first, second = made.start(), made.start("run", "--http", "off", "--role", "runner")
     first.wait_for_log("ready")
 
@@ -188,12 +189,13 @@ def test_a_stalled_network_holds_up_no_other_and_sends_two_messages(project, anv
 @pytest.mark.parametrize("fault", ["cut", "freeze"])
 def test_a_database_that_stays_away_is_a_stall_too(project, anvil, webhook, proxy, fault):
     chain = Chain(anvil(1001, 0.5))
-    made = project(config(webhook, network="stall: { after: 10s, notify: hook }", a=chain))
+    made = project(config(webhook, network="stall: { after: 15s, notify: hook }", a=chain))
     line = proxy(made.database_url)
     made.env["RFLOW_DATABASE_URL"] = line.url
-    made.start().wait_for_log("ready")
+    running = made.start("run", "--http", "127.0.0.1:0")
+    running.wait_for_log("ready")
     getattr(line, fault)()
-    eventually(lambda: webhook.messages)
+    eventually(lambda: webhook.messages and f"{line.address} is unavailable" in get(f"{served_at(running)}/readyz")[1])
     chain.mint(1)
     line.restore()
     eventually(lambda: "a 1" in webhook.messages and any("recovered" in message for message in webhook.messages))

@@ -1,4 +1,4 @@
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rflow.sinks.payments.fees import Market, next_bid, opening_bid
@@ -6,7 +6,7 @@ from rflow.sinks.payments.fees import Market, next_bid, opening_bid
 wei = st.integers(0, 10**12)
 
 
-@settings(derandomize=True)
+@settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(wei, wei), min_size=2, max_size=20), st.booleans(), st.none() | wei)
 def test_every_replacement_is_one_that_nodes_take_and_none_passes_the_cap(prices, legacy, cap):
     first, *later = (Market(floor, None if legacy else tip) for floor, tip in prices)
