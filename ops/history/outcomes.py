@@ -2,16 +2,20 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from psycopg.types.json import Jsonb
 
 from rflow.clients import vitals
-from rflow.clients.postgres import fetch_all, fetch_dicts, fetch_value, named_sql
+from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, fetch_value, named_sql
 from rflow.clients.tasks import together
 from rflow.ops.history.replay import Ranges
 from rflow.ops.services import Services
 from rflow.ops.status.runs import Run, shown
+from rflow.schemas.config import restore_workflow
+from rflow.schemas.errors import Mistake
 from rflow.schemas.project import Project
 from rflow.schemas.runs import NewRun, Status
 from rflow.schemas.workflows import AllTrigger, Workflow
