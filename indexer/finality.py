@@ -27,6 +27,7 @@ class Finality:
         depths = {watch.confirmations for watch in watches}
         self._believed: dict[Tag, int] = {tag: -1 for tag in TAGS if tag in depths}
         self._read: dict[Tag, Block] = {}
+        self._held: dict[Tag, Block] | None = None
         self._ours: dict[Tag, Block] = {}  # the last tagged blocks that were on our branch
         self._read_at: tuple[float, str] | None = None
         self._stuck: set[Tag] = set()
@@ -42,7 +43,7 @@ class Finality:
     @property
     def highest_read(self) -> int:
         """No block above it can be believed to have a tag."""
-        return max((block.number for block in self._read.values()), default=-1)
+        return max((block.number for block in (*self._read.values(), *self._credible.values())), default=-1)
 
     async def refresh(self, head: Block, now: float) -> bool:
         """Reads the tags if that is due, and says whether one has moved."""
@@ -58,17 +59,28 @@ class Finality:
         A tag beyond our blocks has no hash to compare, so it only counts for blocks that are `deep` below the head.
         """
         before = dict(self._believed)
-        for tag, block in self._read.items():
+        for tag, block in self._credible.items():
             if not history.contradicts(block) and (block.number <= verified or deep):
                 self._believed[tag] = max(self._believed[tag], min(block.number, verified))
                 if block.number == self._believed[tag]:
                     self._ours[tag] = block
         return self._believed != before
 
+    def hold(self) -> None:
+        """Blocks are being read ahead. They cannot vouch for a tag that is read later, perhaps after a reorg."""
+        self._held = self._read
+
+    def release(self) -> None:
+        self._held = None
+
     def take_back(self, fork: int) -> None:
         self._believed = {tag: min(number, fork) for tag, number in self._believed.items()}
         self._ours = {tag: block for tag, block in self._ours.items() if block.number <= fork}
-        self._read, self._read_at = {}, None
+        self._read, self._held, self._read_at = {}, None, None
+
+    @property
+    def _credible(self) -> dict[Tag, Block]:
+        return self._read if self._held is None else self._held
 
     async def _tagged(self, tag: Tag, head: Block) -> Block:
         if block := await self._node.tagged(tag):

@@ -110,7 +110,9 @@ class Follower:
                 raise Unsettled(f"the node of network {self._network.name} changes its branch as it is read")
         elif reading.wanted:
             self._finality.believe(ledger.history, chunk.span.last, deep=not chunk.linked)
+            self._finality.release()
             if chunk.span.last < head.number:
+                self._finality.hold()
                 self._reader.begin(*self._itinerary.after(chunk.span.last, head.number), head, branch)
             await self._publishing.segments(self._output, reading, branch, depths, None)
             ledger.cursor, self._published_at = chunk.end, self._clock()

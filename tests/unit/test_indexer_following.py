@@ -1,5 +1,7 @@
 """The stream's contract, starts, reorgs and lanes, with the real follower on an in-memory chain."""
 
+import asyncio
+
 import pytest
 
 from rflow.clients import vitals
@@ -176,6 +178,35 @@ async def test_finality_of_another_branch_does_not_count_for_ours(chain):
     node.stale, node.tagged = True, from_two_backends
     await indexer.settle()
     assert (indexer.main[-1].block_number, indexer.main[-1].finalized) == (2, 0)
+
+
+@pytest.mark.parametrize("after_a_reorg", [False, True])
+async def test_blocks_read_ahead_do_not_vouch_for_a_tag_read_after_them(chain, after_a_reorg):
+    chain.finality_depth = 1000
+    chain.mine()
+    indexer = await following(chain, {"w": on(confirmations="finalized", start_block=0)})
+    if after_a_reorg:  # which leaves no tag that has been read
+        chain.drop(1)
+        chain.mine()
+        await indexer.step()
+    chain.mine_empty(70)  # the first six are read by range, so block 5 has no stored hash
+    tagged = indexer.node.tagged
+
+    async def after_the_read_ahead(tag):
+        if tag == "finalized" and not chain.finalized:
+            for _ in range(100):
+                await asyncio.sleep(0)
+            chain.drop(70)
+            chain.mine_empty(71)
+            chain.finalized = 5
+        return await tagged(tag)
+
+    indexer.node.tagged, indexer.now = after_the_read_ahead, indexer.now + 1
+    await indexer.settle()
+    canonical = {block.header.hash for block in chain.blocks}
+    orphaned = [record for record in of_type(Progress, indexer.main) if record.block_hash not in canonical]
+    assert {record.finalized for record in orphaned} == {0}
+    assert indexer.main[-1].finalized == 5
 
 
 async def test_a_transaction_that_returns_in_another_block_keeps_its_id(chain):
