@@ -83,6 +83,8 @@ def test_why_gives_the_reason_or_says_what_is_wrong_with_the_hash(page, scene):
     page.get_by_label("Transaction hash").fill(scene.hashes["dull"])
     page.keyboard.press("Enter")
     expect(page.locator(".answers li", has_text="filtered")).to_contain_text("dull")
+    name = page.locator(".answers dt")
+    assert name.evaluate("name => name.offsetHeight < 1.5 * parseFloat(getComputedStyle(name).lineHeight)"), "it wraps"
     expect(page.locator(".mistake")).to_have_count(0)
 
 
