@@ -205,7 +205,7 @@ async def test_blocks_read_ahead_do_not_vouch_for_a_tag_read_after_them(chain, a
     await indexer.settle()
     canonical = {block.header.hash for block in chain.blocks}
     orphaned = [record for record in of_type(Progress, indexer.main) if record.block_hash not in canonical]
-    assert {record.finalized for record in orphaned} == {0}
+    assert max(record.finalized for record in orphaned) == 0
     assert indexer.main[-1].finalized == 5
 
 
