@@ -3,6 +3,7 @@
 import os
 import random
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
@@ -193,5 +194,7 @@ async def _trusting(self, chunk):
 )
 async def test_a_rule_broken_on_purpose_is_caught(monkeypatch, owner, rule, broken):
     monkeypatch.setattr(owner, rule, broken)
-    with pytest.raises((AssertionError, Failure)):  # a wrong stream, or a halt without cause
-        await simulate(range(100))
+    with pytest.raises(AssertionError):
+        for seed in range(100):
+            with suppress(Failure):  # a halt is not enough: the comparison itself must notice
+                await simulate([seed])
