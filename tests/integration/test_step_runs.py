@@ -1,7 +1,5 @@
 """Whole runs of steps on anvil: crashes between steps, parked runs, and text from the chain."""
 
-from itertools import groupby
-
 import pytest
 
 from tests.harness.projects import ALICE, BOB, notify, project_text, start_ready
@@ -41,11 +39,11 @@ def test_only_a_step_that_a_crash_interrupts_is_sent_again_and_with_its_key(
     made = project(project_text(chain, webhook, {"Token": token}, workflow))
     process = made.start(env={"RFLOW_CRASH_AT": point})
     process.wait_for_log("killed by signal 9")
-    process.kill9()
+    assert process.stop() == 0  # a kill could interrupt "second" in the runner that has replaced the crashed one
     made.start()
     eventually(lambda: made.sql("SELECT status FROM rflow.runs") == [("succeeded",)])
-    assert [message for message, _ in groupby(webhook.messages)] == ["first", "second"]
-    assert (webhook.messages.count("first") > 1) == repeated  # the kill may interrupt "second" in the next runner
+    *firsts, last = webhook.messages
+    assert (set(firsts), len(firsts) > 1, last) == ({"first"}, repeated, "second")
     assert len(set(webhook.keys)) == 2
 
 
