@@ -49,7 +49,7 @@ def read_exports(node: Node, catalog: Catalog, environ: Mapping[str, str]) -> di
     found = (each.attempt(partial(_export, name, each, catalog, environ)) for name, each in nodes.items())
     exports = {export.name: export for export in found if export}
     for first, second in combinations(exports.values(), 2):
-        if _overlap(first, second):
+        if _places(first) & _places(second):
             nodes[second.name].mistake(f"writes to {second.destination} as `{first.name}` does; give each its own")
     return exports
 
@@ -78,8 +78,9 @@ def _export(name: str, node: Node, catalog: Catalog, environ: Mapping[str, str])
     kind = only_key(node, "an export", ("topic", "parquet"))
     for key in (key for key, owner in _ONLY_FOR.items() if owner != kind and node[key].given):
         node[key].mistake(f"is only for an export with `{_ONLY_FOR[key]}`")
-    read = partial(_topic, node, shape, scope, each_event) if kind == "topic" else partial(_lake, node, shape, environ)
-    destination = node[kind].require(read)
+    destination: Lake | FinalTopic = node[kind].require(
+        lambda: _topic(node, shape, scope, each_event) if kind == "topic" else _lake(node, shape, environ)
+    )
     needed(events)
     networks = dict.fromkeys(each.network for each in each_event)
     merged = (_merged([each for each in each_event if each.network == network]) for network in networks)
@@ -152,15 +153,9 @@ def _lake(node: Node, shape: ExportShape, environ: Mapping[str, str]) -> Lake:
     return replace(lake, every_seconds=shape.every or lake.every_seconds)
 
 
-def _overlap(first: Export, second: Export) -> bool:
-    """Whether both would write one event of one network to one place."""
-    places = [
-        {
-            (place.location if isinstance(place, Lake) else place.name, each.network, event_label(source))
-            for each in export.subscriptions
-            for source in each.sources
-        }
-        for export in (first, second)
-        for place in [export.destination]
-    ]
-    return not places[0].isdisjoint(places[1])
+def _places(export: Export) -> set[tuple[str, ...]]:
+    """What no other export may write: a network's records in a topic, or an event's files in a lake."""
+    place = export.destination
+    if isinstance(place, FinalTopic):
+        return {(place.name, each.network) for each in export.subscriptions}
+    return {(place.location, each.network, event_label(one)) for each in export.subscriptions for one in each.sources}
