@@ -11,6 +11,8 @@ from typing import Annotated, Any, NotRequired, TypedDict
 import msgspec
 from msgspec import Struct
 
+OTHER_LAYOUT_FLAW = "it has another number of indexed arguments than the ABI gives"
+
 
 class RawLog(Struct):
     """A log's topics and data as the node gave them."""

@@ -14,7 +14,7 @@ from rflow.schemas.keys import event_id
 from rflow.schemas.project import Network
 from rflow.schemas.project.lists import ListedAddresses
 from rflow.schemas.project.subscriptions import Factory, Source
-from rflow.schemas.records import Log, RawLog, Undecoded
+from rflow.schemas.records import OTHER_LAYOUT_FLAW, Log, RawLog, Undecoded
 
 SEGMENT_LOGS = 2_000
 SEGMENT_DIGITS = 4 * 2**20  # of the logs' data, since a segment is stored in one transaction
@@ -29,7 +29,7 @@ class Route(NamedTuple):
     contract: str
     name: str
     signature: str
-    topic_count: int
+    topic_counts: frozenset[int]
     decode: LogDecoder
     counts: Callable[[str, int], bool] | None  # where addresses come and go: whether one counts at a block
     listed: bool
@@ -48,7 +48,8 @@ class Routes:
             emitters = source.emitters
             counts = _counts(source, children)
             listed = isinstance(emitters, frozenset)
-            route = Route(source.contract, event.name, event.signature, event.topic_count, event.decode, counts, listed)
+            names = source.contract, event.name, event.signature
+            route = Route(*names, event.topic_counts, event.decode, counts, listed)
             if isinstance(emitters, frozenset):
                 for address in emitters & emitting:
                     self.at[event.topic0, address].append(route)
@@ -109,13 +110,15 @@ class Decoder:
             kind = tx_hash, address, topic0
             seen[kind] = ordinal = seen.get(kind, -1) + 1
             key = event_id(chain_id, tx_hash, address, topic0, ordinal, number)
-            for contract, name, signature, topic_count, decode, counts, listed in found:
+            for contract, name, signature, topic_counts, decode, counts, listed in found:
                 if counts is not None and not counts(address, number):
                     continue
-                if len(topics) != topic_count:
-                    self._skip(contract, name, address, listed, (len(topics), topic_count))
-                    continue
                 try:
+                    if len(topics) not in topic_counts:
+                        self._note_other_layout(contract, name, address, listed, len(topics), topic_counts)
+                        if listed or counts is not None:
+                            raise DecodeError(OTHER_LAYOUT_FLAW)
+                        continue  # a contract at any other address may well have another event with this signature
                     args, flaw = decode(topics, data)
                 except DecodeError as error:
                     place = tx_hash, log_index, number, block_hash, time, epoch
@@ -129,13 +132,15 @@ class Decoder:
                 )  # fmt: skip
         return records
 
-    def _skip(self, contract: str, name: str, address: str, listed: bool, topic_counts: tuple[int, int]) -> None:
+    def _note_other_layout(
+        self, contract: str, name: str, address: str, listed: bool, emitted: int, declared: frozenset[int]
+    ) -> None:
         metrics.count("rflow_logs_skipped_total", network=self._network.name, contract=contract)
-        if listed:  # a contract at any other address may well have another event with the same signature
-            emitted, declared = topic_counts
+        if listed:
             problem = (
-                f"{contract} at {address} emits {name} with {emitted} topics, and its ABI gives {declared}. "
-                "Such logs are skipped: is the ABI right?"
+                f"{contract} at {address} emits {name} with {emitted} topics, and its ABI gives "
+                f"{' or '.join(map(str, sorted(declared)))}. Such logs fire nothing, and are kept in rflow.raw_logs: "
+                "add their layout to the ABI"
             )
             health.unhealthy_for(SKIPPING_SECONDS, f"abi/{self._network.name}/{contract}", problem)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rflow.abi.decoding import DecodeError
-from rflow.abi.entries import AbiEntry, CustomError, Event, Function
+from rflow.abi.entries import AbiEntry, CustomError, Event, Function, UnusableEntry
 from rflow.abi.params import Param, brief
 from rflow.abi.reading import read_entry
 from rflow.errors import UserError
@@ -38,21 +38,48 @@ class Abi:
     events: tuple[Event, ...]
     functions: tuple[Function, ...]
     errors: tuple[CustomError, ...]
+    unusable: tuple[UnusableEntry, ...] = ()
 
     @classmethod
     def of(cls, entries: Sequence[AbiEntry]) -> "Abi":
         """Keeps the first of repeated entries, which merged proxy and diamond ABIs are full of."""
-        events = _distinct(entries, Event)
-        uses = Counter(_folded(event.name) for event in events)
-        events = tuple(replace(event, overloaded=uses[_folded(event.name)] > 1) for event in events)
-        return cls(events, _distinct(entries, Function), _distinct(entries, CustomError))
+        layouts: dict[tuple[str, bool], list[Event]] = {}
+        for event in _distinct(entries, Event):
+            layouts.setdefault((event.signature, event.anonymous), []).append(event)
+        uses = Counter(_folded(alike[0].name) for alike in layouts.values())
+        events = (event for alike in layouts.values() for event in _joined(alike))
+        return cls(
+            tuple(replace(event, overloaded=uses[_folded(event.name)] > 1) for event in events),
+            _distinct(entries, Function),
+            _distinct(entries, CustomError),
+            tuple(entry for entry in entries if isinstance(entry, UnusableEntry)),
+        )
+
+    @classmethod
+    def merged(cls, abis: Sequence["Abi"]) -> "Abi":
+        entries: list[AbiEntry] = []
+        for abi in abis:
+            for event in abi.events:
+                entries += [replace(event, other_layouts=()), *event.other_layouts]
+            entries += [*abi.functions, *abi.errors, *abi.unusable]
+        return cls.of(entries)
+
+    def declares(self, noun: str, name_or_signature: str) -> bool:
+        """Whether it has such an "event" or "function", even one that cannot be used."""
+        entries: Sequence[AbiEntry] = self.events if noun == "event" else self.functions
+        if "(" in name_or_signature:
+            return _signature(name_or_signature) in (entry.signature for entry in entries)
+        unusable = (entry for entry in self.unusable if entry.kind == noun)
+        return name_or_signature.strip() in (entry.name for entry in (*entries, *unusable))
 
     def event(self, name_or_signature: str) -> Event:
+        self._refuse_unusable("event", name_or_signature)
         found = _matching(self.events, name_or_signature, "event")
         if len(found) > 1 and len({event.signature for event in found}) == 1:
             raise UserError(
-                f"the ABI declares {found[0].signature} with different indexed arguments. Give the contract an abi "
-                f"that lists only one of: {'; '.join(event.declaration for event in found)}"
+                f"the ABI declares {found[0].signature} with different indexed arguments, in ways that cannot be read "
+                f"as one event. Give the contract an abi that lists only one of: "
+                f"{'; '.join(event.declaration for event in found)}"
             )
         event = _only(found, "event")
         if event.anonymous:
@@ -60,11 +87,17 @@ class Abi:
         return event
 
     def function(self, name_or_signature: str, arity: int | None = None) -> Function:
+        self._refuse_unusable("function", name_or_signature)
         found = _matching(self.functions, name_or_signature, "function")
         fitting = [function for function in found if arity in (None, len(function.inputs))]
         if not fitting:
             raise UserError(f"function {found[0].name} does not take {arity} arguments. The ABI has: {_listed(found)}")
         return _only(fitting, "function")
+
+    def _refuse_unusable(self, noun: str, name: str) -> None:
+        for entry in self.unusable:
+            if (entry.kind, entry.name) == (noun, name.strip()):
+                raise UserError(f"{noun} {entry.name} cannot be used: {entry.reason}")
 
     def revert_reason(self, data: bytes) -> str:
         """Describes revert data in one printable line of bounded length, since the contract chooses the text."""
@@ -99,6 +132,23 @@ def _distinct(entries: Sequence[AbiEntry], kind: type[E]) -> tuple[E, ...]:
     return tuple(first.values())
 
 
+def _joined(layouts: Sequence[Event]) -> Sequence[Event]:
+    """Makes one event of the layouts of one signature, if a log's number of topics tells them apart.
+
+    They stay apart if one holds only the hash of an argument whose value another holds.
+    """
+    first, *others = layouts
+    hashes = {tuple(param.hashed for param in layout.inputs) for layout in layouts}
+    if not others or len(hashes) > 1 or len({layout.topic_count for layout in layouts}) < len(layouts):
+        return layouts
+
+    def named_as_first(other: Event) -> Event:
+        pairs = zip(first.inputs, other.inputs, strict=True)
+        return Event(first.name, tuple(replace(own, indexed=its.indexed) for own, its in pairs), first.anonymous)
+
+    return [replace(first, other_layouts=tuple(map(named_as_first, others)))]
+
+
 def _folded(name: str) -> str:
     return name.lower().replace("_", "")
 
@@ -118,6 +168,8 @@ def _signature(text: str) -> str:
         entry = read_entry(text if text.split()[0] in ("event", "function") else f"function {text}")
     except UserError as mistake:
         raise UserError(f"{brief(text)} is not a signature: {mistake}") from None
+    if isinstance(entry, UnusableEntry):
+        raise UserError(f"{brief(text)} is not a signature: {entry.reason}")
     return entry.signature if entry else text
 
 

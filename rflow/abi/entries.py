@@ -41,11 +41,24 @@ class AbiEntry:
 
 
 @dataclass(frozen=True)
+class UnusableEntry(AbiEntry):
+    """An entry with a type that its ABI does not define. That is a mistake only once a project names the entry."""
+
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Event(AbiEntry):
-    """`overloaded` means that another event of its ABI has the same name, letter case and underscores aside."""
+    """`overloaded` means that an event with another signature has the same name, letter case and underscores aside.
+
+    `other_layouts` are the same event with other arguments indexed. Each has a number of topics of its own, and gives
+    its arguments the names that they have here.
+    """
 
     anonymous: bool = False
     overloaded: bool = False
+    other_layouts: tuple["Event", ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,13 +76,22 @@ class Event(AbiEntry):
         return sum(param.indexed for param in self.inputs) + (not self.anonymous)
 
     @cached_property
+    def topic_counts(self) -> frozenset[int]:
+        return frozenset(layout.topic_count for layout in (self, *self.other_layouts))
+
+    @cached_property
     def declaration(self) -> str:
-        return f"event {self.name}{declared_list(self.inputs)}{' anonymous' if self.anonymous else ''}"
+        own = f"event {self.name}{declared_list(self.inputs)}{' anonymous' if self.anonymous else ''}"
+        return "; ".join([own, *(layout.declaration for layout in self.other_layouts)])
 
     @cached_property
     def decode(self) -> LogDecoder:
         """`decode(topics, data)` gives the wire arguments and what was repaired, or raises `DecodeError`."""
-        return with_short_cut(self.inputs, log_decoder(self.inputs))
+        own = with_short_cut(self.inputs, log_decoder(self.inputs))
+        if not self.other_layouts:
+            return own
+        others = {layout.topic_count: layout.decode for layout in self.other_layouts}
+        return lambda topics, data: others.get(len(topics), own)(topics, data)
 
     @cached_property
     def typed(self) -> Callable[[Mapping[str, Any]], dict[str, Any]]:

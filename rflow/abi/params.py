@@ -22,6 +22,10 @@ _TYPE = re.compile(r"([^\[\]]*)((?:\[(?:[1-9][0-9]{0,8})?\])*)")
 _FIXED = re.compile(r"u?fixed([1-9][0-9]{0,2})x([1-9][0-9]?)")
 
 
+class UndefinedType(UserError):
+    """The name of a struct, an enum or a contract stands where an ABI type should."""
+
+
 class AbiKind(Enum):
     UINT = "uint"
     INT = "int"
@@ -192,7 +196,7 @@ def _kind_and_bits(base: str) -> tuple[AbiKind, int]:
     fixed = _FIXED.fullmatch(base)
     if fixed and int(fixed[1]) in _BITS and int(fixed[2]) <= 80:
         return (AbiKind.UFIXED if base.startswith("u") else AbiKind.FIXED), int(fixed[1])
-    raise UserError(
+    raise (UndefinedType if "." in base or base[:1].isupper() else UserError)(
         f"{brief(base)} is not an ABI type. Types are uintN, intN, address, bool, bytesN, bytes, string, "
         f"fixedMxN, ufixedMxN, function, tuples and arrays.{did_you_mean(base, _KINDS_AND_BITS)}"
     )

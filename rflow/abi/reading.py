@@ -3,33 +3,41 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from rflow.abi.entries import AbiEntry, CustomError, Event, Function
-from rflow.abi.params import Param, brief, check_nesting, checked_param, named
-from rflow.abi.signatures import read_signature
+from rflow.abi.entries import AbiEntry, CustomError, Event, Function, UnusableEntry
+from rflow.abi.params import Param, UndefinedType, brief, check_nesting, checked_param, named
+from rflow.abi.signatures import Definitions, read_signature
 from rflow.errors import UserError
 from rflow.suggestions import did_you_mean
 
 T = TypeVar("T")
 
-_UNUSED_KINDS = ("constructor", "fallback", "receive")
+_UNUSED_KINDS = ("constructor", "fallback", "receive", "struct")
 _KINDS = ("event", "function", "error", *_UNUSED_KINDS)
 _EXPECTED: dict[type, str] = {str: "text", list: "a list", bool: "true or false"}
 
 
-def read_entry(item: object) -> AbiEntry | None:
+def read_entry(item: object, definitions: Definitions | None = None) -> AbiEntry | None:
     """Parses one ABI entry. Returns None for an entry that rflow does not use."""
-    entry = read_signature(item) if isinstance(item, str) else _object(item)
+    entry = read_signature(item, definitions or {}) if isinstance(item, str) else _object(item)
     name = _field(entry, "name", "")
-    match _field(entry, "type", "event" if "anonymous" in entry else "function"):
+    kind = _field(entry, "type", "event" if "anonymous" in entry else "function")
+    try:
+        return _entry(kind, name, entry)
+    except UndefinedType as mistake:
+        return UnusableEntry(name, (), kind, str(mistake))
+
+
+def _entry(kind: str, name: str, entry: Mapping[str, Any]) -> AbiEntry | None:
+    match kind:
         case "event":
             return Event(name, named(_params(entry, "inputs", 0)), _field(entry, "anonymous", False))
         case "function":
             return None if _only_for_libraries(entry) else _function(name, entry)
         case "error":
             return CustomError(name, named(_params(entry, "inputs", 0)))
-        case kind if kind in _UNUSED_KINDS:
+        case _ if kind in _UNUSED_KINDS:
             return None
-        case kind:
+        case _:
             raise UserError(f"its type is {brief(kind)}, not one of {', '.join(_KINDS)}.{did_you_mean(kind, _KINDS)}")
 
 

@@ -197,7 +197,7 @@ def _log_of(event: Event, logs: Sequence[ReceiptLog], chain_id: int, number: int
 
 def _decodes_to(log: ReceiptLog, event: Event, abi: Abi) -> bool:
     for entry in abi.events:
-        if (entry.name, entry.topic0, entry.topic_count) == (event["name"], log.topic0, len(log.topics)):
+        if (entry.name, entry.topic0) == (event["name"], log.topic0):
             with suppress(DecodeError):
                 if digest(entry.typed(entry.decode(log.topics, log.data)[0])) == digest(event["args"]):
                     return True

@@ -8,6 +8,7 @@ from rflow.ops.inspect.why.evidence import Evidence
 from rflow.ops.inspect.why.receipts import MinedTransaction, NoReceipt
 from rflow.schemas.project.lists import ListedAddresses
 from rflow.schemas.project.subscriptions import Factory, Source, Subscription
+from rflow.schemas.records import OTHER_LAYOUT_FLAW
 from rflow.schemas.tables import table_for
 
 
@@ -66,8 +67,6 @@ def outside(subscription: Subscription, block: int, evidence: Evidence) -> str |
 
 
 def _causes(subscription: Subscription, evidence: Evidence) -> Iterator[tuple[AbsenceCause, str]]:
-    for source in subscription.sources:
-        yield from _from_tables(source, evidence)
     match evidence.answer:
         case MinedTransaction(block, reverted=True):
             yield AbsenceCause.REVERTED, f"it reverted in block {block}, so it emitted no logs"
@@ -84,11 +83,14 @@ def _causes(subscription: Subscription, evidence: Evidence) -> Iterator[tuple[Ab
             yield AbsenceCause.NO_ANSWER, detail
         case NoReceipt.UNKNOWN:
             yield AbsenceCause.UNKNOWN_HASH, ""
+    for source in subscription.sources:
+        yield from _from_tables(source, evidence)
 
 
 def _from_tables(source: Source, evidence: Evidence) -> Iterator[tuple[AbsenceCause, str]]:
     if flaw := evidence.undecoded.get((source.contract, source.event.signature)):
-        yield AbsenceCause.UNDECODED, f"its log did not decode ({flaw}), and is in rflow.raw_logs"
+        cause = AbsenceCause.OTHER_LAYOUT if flaw == OTHER_LAYOUT_FLAW else AbsenceCause.UNDECODED
+        yield cause, f"its log did not decode ({flaw}), and is in rflow.raw_logs"
     table = table_for(source.contract, source.event)
     if lost := evidence.orphaned.get((table.schema, table.name)):
         taken = f"its {_name(source)} was in block {lost['block_number']}"
@@ -110,10 +112,10 @@ def _from_logs(
         elif isinstance(source.emitters, ListedAddresses) and not source.emitters.has(log.address, mined.block):
             listed = f"was not on the list {source.emitters.list.name} at block {mined.block}"
             yield AbsenceCause.UNLISTED_ADDRESS, f"its {event.name} came from {log.address}, which {listed}"
-        elif len(log.topics) != event.topic_count:
+        elif len(log.topics) not in event.topic_counts:
             detail = (
                 f"its {event.name} from {log.address} has {len(log.topics) - 1} indexed arguments, "
-                f"and the ABI of {source.contract} gives {event.topic_count - 1}"
+                f"and the ABI of {source.contract} gives {' or '.join(str(n - 1) for n in sorted(event.topic_counts))}"
             )
             yield AbsenceCause.OTHER_LAYOUT, detail
         elif unread:

@@ -1,22 +1,19 @@
 """Contracts: their ABIs, and which addresses stand for them on each network."""
 
-import json
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from eth_hash.auto import keccak
 
-from rflow.abi import BUILTIN_ABIS, Abi, AbiKind, Event, builtin_abi, parse_abi
+from rflow.abi import Abi, AbiKind, Event
 from rflow.errors import UserError
 from rflow.expr import ADDRESS, Scope, ValueKind, render
 from rflow.expr.errors import ExpressionProblem, choices, shorten
 from rflow.schemas.project import Contract
 from rflow.schemas.project.lists import ADDRESSES, ChangingList, ListedAddresses
 from rflow.schemas.project.loader import values
-from rflow.schemas.project.loader.files import path_at, read_text
+from rflow.schemas.project.loader.abis import AbiReader
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.problems import Skipped
 from rflow.schemas.project.loader.scopes import compiled, is_expression
@@ -58,10 +55,10 @@ class Declared:
 
 def read_contracts(nodes: Mapping[str, Node], networks: Collection[str], scope: Scope) -> dict[str, Declared]:
     contracts = {name: Declared(name, node) for name, node in nodes.items()}
-    files: dict[Path, Abi] = {}
+    abis = AbiReader()
     for contract in contracts.values():
         with contract.node.checking():
-            _read(contract, networks, files, scope)
+            _read(contract, networks, abis, scope)
     for contract in contracts.values():
         if contract.node["factory"].given:
             with contract.node["factory"].checking():
@@ -71,11 +68,11 @@ def read_contracts(nodes: Mapping[str, Node], networks: Collection[str], scope: 
     return contracts
 
 
-def _read(contract: Declared, networks: Collection[str], files: dict[Path, Abi], scope: Scope) -> None:
+def _read(contract: Declared, networks: Collection[str], abis: AbiReader, scope: Scope) -> None:
     node = contract.node
     ContractShape.at(node)
     if node["abi"].given:
-        contract.abi = node["abi"].attempt(lambda: _abi(node["abi"], files))
+        contract.abi = node["abi"].attempt(lambda: abis.read(node["abi"], contract.name))
     contract.homes = node.attempt(lambda: network_list(node["network"], networks)) or []
     if not node.entries().keys() & {"address", "factory"}:
         contract.emitters = {}  # only an ABI, for steps that say where to call
@@ -115,35 +112,6 @@ def by_network(node: Node, networks: Collection[str]) -> dict[str, Node]:
     if not node.entries():
         raise node.refuse("needs at least one network")
     return node.entries()
-
-
-def _abi(node: Node, files: dict[Path, Abi]) -> Abi:
-    if node.children is not None or node.text.lstrip().startswith(("[", "{")):
-        return parse_abi(node.data())
-    if builtin := builtin_abi(node.text.strip()):
-        return builtin
-    if not os.path.isfile(path := path_at(node)):
-        if "(" in node.text:
-            return parse_abi(list(filter(str.strip, node.text.splitlines())))
-        raise UserError(f"{node.shown} is neither a file nor a built-in ABI. {choices(node.text[:100], BUILTIN_ABIS)}")
-    if path not in files:
-        node.report.files_read.append(path)
-        files[path] = _abi_file(path)
-    return files[path]
-
-
-def _abi_file(path: Path) -> Abi:
-    try:
-        document = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        found = repr(error.doc[max(0, error.pos - 10) : error.pos + 20]) if error.doc.strip() else "nothing"
-        raise UserError(f"{path.name} is not valid JSON: {error.msg}; line {error.lineno} has {found}") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path.name} is not valid JSON: {error}") from None
-    try:
-        return parse_abi(document)
-    except UserError as mistake:
-        raise UserError(f"in {path.name}: {mistake}") from None
 
 
 def _on_network(emitters: frozenset[str] | ChangingList | None, network: str) -> Emitters:
@@ -206,14 +174,14 @@ def end_on(node: Node, network: str, networks: Collection[str]) -> int | None:
 
 def _read_factory(contract: Declared, contracts: Mapping[str, Declared], networks: Collection[str]) -> None:
     node = contract.node["factory"]
-    shape = FactoryShape.at(node)
+    FactoryShape.at(node)
     parent = contracts[node["contract"].choice("contract", contracts)]
     own = {} if parent.node["factory"].given else needed(parent.emitters)
     if not own or not all(isinstance(addresses, frozenset) for addresses in own.values()):
         raise node["contract"].refuse(
             f"a factory needs addresses of its own, and {parent.name} has none that are fixed"
         )
-    event = node["event"].require(lambda: needed(parent.abi).event(shape.event))
+    event = node["event"].require(lambda: needed(parent.abi).event(node["event"].text))
     child = _child(node, event)
     first_block = node["start_block"] if node["start_block"].given else parent.node["start_block"]
     contract.emitters = {}

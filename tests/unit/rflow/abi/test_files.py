@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from rflow.abi import builtin_abi, parse_abi
+from rflow.abi import Abi, builtin_abi, parse_abi
+from rflow.abi.scripts import script_document
 from rflow.errors import UserError
 
 ENTRIES = [{"type": "event", "name": "Paid", "inputs": [{"name": "amount", "type": "uint256", "indexed": False}]}]
@@ -93,10 +94,113 @@ def test_an_anonymous_event_loads_but_cannot_be_chosen():
         abi.event("LogNote")
 
 
-def test_one_signature_indexed_in_two_ways_is_never_chosen_silently():
-    abi = parse_abi([builtin_abi(name).event("Transfer").declaration for name in ("erc20", "erc721")])
+def test_one_event_with_two_layouts_decodes_both_under_the_first_ones_names():
+    event = parse_abi(["AddedOwner(address owner)", "AddedOwner(address indexed who)"]).event("AddedOwner")
+    word, decoded = f"0x{7:064x}", ({"owner": f"0x{7:040x}"}, None)
+    assert event.decode([event.topic0], word) == event.decode([event.topic0, word], "0x") == decoded
+    assert (event.topic_counts, event.overloaded) == ({1, 2}, False)
+    assert Abi.merged([builtin_abi("safe"), builtin_abi("safe")]) == builtin_abi("safe")
+
+
+@pytest.mark.parametrize(
+    "layouts", [["E(uint indexed a, uint b)", "E(uint a, uint indexed b)"], ["E(string a)", "E(string indexed a)"]]
+)
+def test_layouts_that_cannot_be_read_as_one_event_are_never_chosen_silently(layouts):
     with pytest.raises(UserError, match="different indexed arguments"):
-        abi.event("Transfer(address,address,uint256)")
+        parse_abi(layouts).event("E")
+
+
+@pytest.mark.parametrize(
+    ("lines", "declaration"),
+    [
+        (
+            ["Paid(indexed address,indexed (uint8,bool),uint256)"],
+            "address indexed arg0, (uint8 arg0, bool arg1) indexed arg1, uint256 arg2",
+        ),
+        (
+            [
+                "event Paid(Item[] items)",
+                "struct Item { Id id; Lib.Mode mode; }",
+                "enum Mode { A, B }",
+                "type Id is uint64",
+            ],
+            "(uint64 id, uint8 mode)[] items",
+        ),
+        (
+            ["struct A {\r\n  B b; // inner\r\n}\r\nstruct B { bool on }\r\nevent Paid(\r\n  A a /* (x */\r\n);"],
+            "((bool on) b) a",
+        ),
+    ],
+    ids=["subgraph", "viem", "solidity"],
+)
+def test_signatures_are_read_as_other_tools_write_them(lines, declaration):
+    assert parse_abi(lines).event("Paid").declaration == f"event Paid({declaration})"
+
+
+def test_a_function_is_read_as_cast_writes_it():
+    assert [output.type for output in parse_abi(["balanceOf(address)(uint256)"]).function("balanceOf").outputs] == [
+        "uint256"
+    ]
+
+
+def test_structs_that_hold_themselves_or_multiply_are_refused():
+    with pytest.raises(UserError, match="limit of 32"):
+        parse_abi(["struct A { A a; }", "E(A a)"])
+    doubling = [f"struct S{n} {{ S{n + 1} a; S{n + 1} b; }}" for n in range(30)]
+    with pytest.raises(UserError, match="limit of 10,000"):
+        parse_abi([*doubling, "struct S30 { bool on; }", "E(S0 s)"])
+
+
+def test_an_undefined_type_refuses_only_the_entry_that_has_it():
+    abi = parse_abi([{"name": "setMode", "inputs": [{"name": "mode", "type": "Lib.Mode"}]}, "E(Item item)", *ENTRIES])
+    assert abi.event("Paid")
+    with pytest.raises(UserError, match=r"function setMode cannot be used: 'Lib\.Mode'"):
+        abi.function("setMode")
+    with pytest.raises(UserError, match="event E cannot be used: 'Item'"):
+        abi.event("E")
+
+
+OTHER = {"abi": [{"type": "event", "name": "Other"}]}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"manifest": "ethpm/3", "contractTypes": {"Other": OTHER, "Vault": {"abi": ENTRIES}}},
+        {"contracts": {"a.sol:Other": OTHER, "src/a.sol:Vault": {"abi": json.dumps(ENTRIES)}}, "version": "0.7"},
+        {"input": {}, "output": {"contracts": {"src/a.sol": {"Other": OTHER, "Vault": {"abi": ENTRIES}}}}},
+        {"version": "0.4.3", "src/Other.vy": OTHER, "src/Vault.vy": {"abi": ENTRIES}},
+        {"contractTypes": {"Lib": {"abi": []}, "TheOnlyOne": {"abi": ENTRIES}}},
+        script_document(
+            "// it's [generated]\nexport const other = parseAbi(['event Other()']);\nexport const vault: Abi = [\n"
+            "{type:'event', name: \"Paid\", inputs: [{ name: `amount`, type: 'uint256', indexed: false, },] }] as const"
+        ),
+    ],
+    ids=["ape", "combined json", "build info", "vyper", "only one", "typescript"],
+)
+def test_a_file_of_several_contracts_gives_the_one_named(document):
+    assert parse_abi(document, "Vault") == parse_abi(ENTRIES)
+    with pytest.raises(UserError, match="add #NAME"):
+        parse_abi(document, "Vaults", strict=True)
+
+
+@pytest.mark.parametrize(
+    ("abi", "event", "topic0"),
+    [
+        ("ownable", "OwnershipTransferred", "0x8be0079c"),
+        ("AccessControl", "RoleGranted", "0x2f878811"),
+        ("pausable", "Paused", "0x62e78cea"),
+        ("ERC-1967", "Upgraded", "0xbc7cd75a"),
+        ("safe", "ExecutionSuccess", "0x442e715f"),
+        ("timelock", "CallScheduled", "0x4cf4410c"),
+        ("erc4626", "Withdraw", "0xfbde797d"),
+        ("chainlink", "AnswerUpdated", "0x0559884f"),
+    ],
+)
+def test_a_built_in_abi_has_the_topics_seen_on_chain(abi, event, topic0):
+    found = builtin_abi(abi)
+    assert found.event(event).topic0.startswith(topic0)
+    assert [found.event(each.name) for each in found.events] and not found.unusable
 
 
 @pytest.mark.parametrize(
