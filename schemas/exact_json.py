@@ -15,26 +15,7 @@ MOST_CHARACTERS = 16 * 2**20  # of text and digits; Postgres writes numbers out 
 MOST_ITEMS = 2**20
 
 
-class AsText:
-    """A value that `dumps` writes as a string of JSON, which Postgres stores far more cheaply than a jsonb tree."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    @staticmethod
-    def read(stored: "AsText | str") -> Any:
-        return stored.value if isinstance(stored, AsText) else loads(stored)
-
-
-def _as_text(value: object) -> str:
-    if not isinstance(value, AsText):
-        raise TypeError(f"{type(value).__name__} is not JSON")
-    return dumps(value.value).decode()
-
-
-_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=_as_text).encode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -48,7 +29,7 @@ def dumps(value: object) -> bytes:
     try:
         encoded = _encode(value)
     except UnicodeEncodeError:
-        encoded = _encode(_without_surrogates(msgspec.to_builtins(value, builtin_types=[Decimal], enc_hook=_as_text)))
+        encoded = _encode(_without_surrogates(msgspec.to_builtins(value, builtin_types=[Decimal])))
     has_nul = b"\\" in encoded and b"\\u0000" in encoded  # the first search is much the quicker
     return _without_nuls(encoded) if has_nul else encoded
 

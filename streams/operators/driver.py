@@ -55,14 +55,15 @@ class OperatorDriver:
         subscriptions = self.subscriptions_on(network)
         pending: list[Due | Watermark | Reorg] = []
         for place, output in enumerate(outputs):
+            if isinstance(output, (Due, Seen)):  # far quicker than `match`, and true of nearly all
+                subscription = subscriptions.get(output.subscription)
+                is_new = subscription is not None and ledger.is_new(subscription, output)
+                if is_new and isinstance(output, Due):
+                    pending.append(output)
+                elif self._counts_every_log and isinstance(output, Due):
+                    pending.append(replace(output, event=output.event | {HAS_FIRED: True}))
+                continue
             match output:
-                case Seen() | Due():
-                    subscription = subscriptions.get(output.subscription)
-                    is_new = subscription is not None and ledger.is_new(subscription, output)
-                    if is_new and isinstance(output, Due):
-                        pending.append(output)
-                    elif self._counts_every_log and isinstance(output, Due):
-                        pending.append(replace(output, event=output.event | {HAS_FIRED: True}))
                 case Watermark():
                     pending.append(output)
                 case Reached():

@@ -10,6 +10,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import ClassVar
 
 from sortedcontainers import SortedDict
@@ -23,6 +25,8 @@ from rflow.streams.matching.outputs import Due, Watermark
 from rflow.streams.operators.rows import KeyedState, WorkflowRows
 from rflow.streams.operators.triggers import STATE_TABLE, Explanation, Narrator, Row, Tables
 from rflow.streams.operators.watermarks import BlockPosition, Watermarks
+
+_place = itemgetter("block_number", "tx_index", "log_index", "id")
 
 QUEUED = Explanation("queued", "it waits for the trigger's other networks and events to reach its time")
 
@@ -74,6 +78,10 @@ class OrderedOperator(ABC):
     def on_event(self, slot: str | None, event: Event) -> Iterable[Firing]:
         """The next match in block-time order."""
 
+    def on_block(self, slot: str | None, events: Sequence[Event]) -> Iterable[Firing]:
+        """The next matches, all of one block. A kind overrides this to do once what they have in common."""
+        return [firing for event in events for firing in self.on_event(slot, event)]
+
     def on_time(self, block_time: int) -> Iterable[Firing]:
         """Every match from before this time has been delivered. The time can repeat, and goes back after a reorg."""
         return ()
@@ -100,15 +108,14 @@ class OrderedOperator(ABC):
     def apply(self, outputs: Sequence[Due | Watermark | Reorg], budget: WorkBudget) -> list[Firing]:
         arrived: list[Due] = []
         for output in outputs:
-            match output:
-                case Due(subscription, event):
-                    mark = self.watermarks.of(event["network"], subscription)
-                    if mark and event["block_number"] > mark.block_number:
-                        arrived.append(output)
-                case Watermark():
-                    self.watermarks.raise_to(output)
-                case Reorg() if output.network in self.watermarks.ranks:
-                    self._take_back(output)
+            if isinstance(output, Due):
+                mark = self.watermarks.of(output.event["network"], output.subscription)
+                if mark and output.event["block_number"] > mark.block_number:
+                    arrived.append(output)
+            elif isinstance(output, Watermark):
+                self.watermarks.raise_to(output)
+            elif output.network in self.watermarks.ranks:
+                self._take_back(output)
         firings = self._deliver_at_once(arrived) if self._can_skip_queue() else []
         for due in arrived:
             self._enqueue(due.subscription, due.event, due.error)
@@ -134,16 +141,15 @@ class OrderedOperator(ABC):
         """With one subscription, the matches up to its watermark need not wait. Leaves the others in `arrived`."""
         [subscription] = self.workflow.trigger_subscriptions
         reached = self.watermarks.blocks()[subscription.network]
-        places = {
-            (due.event["block_number"], due.event["tx_index"], due.event["log_index"], due.event["id"]): due
-            for due in arrived
-        }
+        places = {_place(due.event): due for due in arrived}
         arrived[:] = [due for place, due in places.items() if place[0] > reached]
         firings: list[Firing] = []
-        for place in sorted(places):
-            due = places[place]
-            if place[0] <= reached and subscription.reads(due.event, if_unknown=True):
-                firings += self._delivered(subscription.slot, due.event, due.error)
+        for number, in_block in groupby(sorted(places), itemgetter(0)):
+            if number > reached:
+                break
+            dues = [due for place in in_block if subscription.reads((due := places[place]).event, if_unknown=True)]
+            for error, alike in groupby(dues, attrgetter("error")):
+                firings += self._delivered(subscription.slot, [due.event for due in alike], error)
         return firings
 
     def _deliver(self, budget: WorkBudget, unbudgeted: int) -> list[Firing]:
@@ -151,7 +157,7 @@ class OrderedOperator(ABC):
         while self._queue and not self.watermarks.behind(self._queue.peekitem(0)[0][0]):
             _, queued = self._queue.popitem(0)
             self._queue_rows.delete(queued.name)
-            firings += self._delivered(queued.slot, queued.event, queued.error)
+            firings += self._delivered(queued.slot, [queued.event], queued.error)
             if (unbudgeted := unbudgeted - 1) < 0 and budget.spent():
                 self.unfinished = True
                 return firings
@@ -161,12 +167,13 @@ class OrderedOperator(ABC):
             block_time = min(block_time, self._queue.peekitem(0)[1].event["block_timestamp"])
         return [*firings, *self.on_time(block_time), *self.on_caught_up()]
 
-    def _delivered(self, slot: str | None, event: Event, error: str | None) -> list[Firing]:
+    def _delivered(self, slot: str | None, events: Sequence[Event], error: str | None) -> list[Firing]:
         self.is_delivering = True
-        firings = list(self.on_time(event["block_timestamp"]))
+        firings = list(self.on_time(events[0]["block_timestamp"]))
         self.is_delivering = False
-        firings += self.on_event(slot, event) if error is None else [self._failure(slot, event, error)]
-        return firings
+        if error is None:
+            return [*firings, *self.on_block(slot, events)]
+        return [*firings, *(self._failure(slot, event, error) for event in events)]
 
     def _failure(self, slot: str | None, event: Event, error: str) -> Firing:
         """The run of a match whose `where` raised."""

@@ -63,7 +63,7 @@ class WindowTrigger(AlarmTrigger):
         """A window that holds this log alone."""
         key, values = self.rules.measure(event)
         window = KeyWindow(key, self.rules.aggregates)
-        window.add((values, event, (0, 0, 0)))
+        window.add((values, event["network"], (0, 0, 0)))
         return {"window": window.values()}
 
     def explain_unused(self) -> Explanation:

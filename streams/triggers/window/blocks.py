@@ -2,16 +2,17 @@
 
 - There is one row for each block that has logs. It is written when they enter and deleted after they have left.
 - The last blocks to leave are kept a little longer, since a reorg can set the time back.
+- Once saved, a block keeps its logs as one text, which is far cheaper to hold and to store, and is seldom read.
 """
 
 from bisect import insort
 from collections import deque
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from rflow.schemas.exact_json import AsText
+from rflow.schemas import exact_json
 from rflow.schemas.records import Event, Reorg
 from rflow.streams.operators.alarms import key_id
 from rflow.streams.operators.triggers import Row
@@ -30,19 +31,22 @@ class HeldBlock:
     leaves_at: int  # a block time, or a block number
     keys: list[Any] = field(default_factory=list)
     logs: list[Measured] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)  # empty while `_text` has them
+    _text: str = ""
 
     @property
     def name(self) -> str:
         return f"{ROW_PREFIX}{self.network}:{self.position[2]}"
 
+    def unpack(self) -> list[Event]:
+        if self._text:
+            self.events, self._text = exact_json.loads(self._text), ""
+        return self.events
+
     def row(self) -> Row:
+        self.events, self._text = [], exact_json.dumps(self.unpack()).decode()
         values = [log[0] for log in self.logs]
-        return {
-            "leaves_at": self.leaves_at,
-            "keys": self.keys[:],
-            "values": values,
-            "logs": AsText([log[1] for log in self.logs]),
-        }
+        return {"leaves_at": self.leaves_at, "keys": self.keys[:], "values": values, "logs": self._text}
 
 
 class HeldLogs:
@@ -54,38 +58,35 @@ class HeldLogs:
         self._blocks: deque[HeldBlock] = deque()
         self._left: deque[HeldBlock] = deque()
         self._changed: dict[str, HeldBlock | None] = {}  # by the row's name
-        self._filling: HeldBlock | None = None  # the block of the last log, until blocks are saved or removed
 
-    def add(self, key: Any, log: Measured, leaves_at: int) -> tuple[str, KeyWindow]:
-        if (block := self._filling) is None or block.position != log[2]:
-            block = self._filling = self._block_for(log[1], log[2], leaves_at)
+    def add(self, key: Any, values: Sequence[Any], event: Event, block: HeldBlock) -> tuple[str, KeyWindow]:
+        """`block` comes from `block_at`, with no `save` in between."""
         block.keys.append(key)
-        block.logs.append(log)
+        block.logs.append(log := (values, block.network, block.position))
+        block.events.append(event)
         return self._enter(key, log)
 
     def next_leaving(self) -> int | None:
         return self._blocks[0].leaves_at if self._blocks else None
 
-    def drop_next(self) -> Iterator[tuple[str, KeyWindow, Event]]:
-        """Drops the logs that leave next, all at once. Then yields each of their keys, with its last log to leave."""
+    def drop_next(self) -> dict[str, tuple[HeldBlock, int]]:
+        """Drops the logs that leave next, all at once. Returns their keys, each with the place of its last log."""
         leaves_at = self._blocks[0].leaves_at
-        self._filling = None
         touched = {}
         while self._blocks and self._blocks[0].leaves_at == leaves_at:
             self._left.append(block := self._blocks.popleft())
             self.count -= len(block.logs)
-            for key, log in zip(block.keys, block.logs, strict=True):
-                window = self.windows[name := key_id(key)]
-                window.drop_oldest()
-                touched[name] = (name, window, log[1])
-                if not window:
+            for at, name in enumerate(map(key_id, block.keys)):
+                touched[name] = (block, at)
+                if len(window := self.windows[name]) == 1:
                     del self.windows[name]
-        return iter(touched.values())
+                else:
+                    window.drop_oldest()
+        return touched
 
     def take_back(self, reorg: Reorg, now: int) -> set[str]:
         """Removes the orphaned logs, and brings back those that have not left at `now`. Returns the former's keys."""
         orphaned = set[str]()
-        self._filling = None
         for blocks in (self._blocks, self._left):
             later = []
             while blocks and blocks[-1].position[0] >= reorg.fork_timestamp:
@@ -108,22 +109,23 @@ class HeldLogs:
         while self._left and (len(self._left) > MOST_KEPT_BLOCKS or self._left[0].leaves_at + self._kept_for < now):
             self._changed[self._left.popleft().name] = None
         for name, block in self._changed.items():
-            if block:
+            if block and block.logs:
                 state[name] = block.row()
             elif name in state:
                 del state[name]
         self._changed = {}
-        self._filling = None
 
-    def _block_for(self, event: Event, position: BlockPosition, leaves_at: int) -> HeldBlock:
+    def block_at(self, network: str, position: BlockPosition, leaves_at: int) -> HeldBlock:
+        """The block to which logs are about to be added."""
         blocks = self._blocks
         at = len(blocks)
         while at and blocks[at - 1].position > position:
             at -= 1
         if not at or blocks[at - 1].position != position:
-            blocks.insert(at, HeldBlock(position, event["network"], leaves_at))
+            blocks.insert(at, HeldBlock(position, network, leaves_at))
             at += 1
         block = blocks[at - 1]
+        block.unpack()
         self._changed[block.name] = block
         return block
 
@@ -136,7 +138,7 @@ class HeldLogs:
 
     def _drop_orphans(self, name: str, reorg: Reorg) -> None:
         window = self.windows[name]
-        kept = [log for log in window.logs if log[1]["network"] != reorg.network or log[2][2] <= reorg.fork_block]
+        kept = [log for log in window.logs if log[1] != reorg.network or log[2][2] <= reorg.fork_block]
         self.count -= len(window) - len(kept)
         window.refill(kept)
         if not kept:

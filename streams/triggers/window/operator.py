@@ -6,7 +6,7 @@
 - An alarm whose logs a reorg took is in doubt for `reorg_grace` blocks, and does not end while they may return.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,15 +14,14 @@ from typing import Any
 
 from rflow.expr import EvaluationError, Expression, render
 from rflow.expr.arithmetic import unquote
-from rflow.schemas import keys
-from rflow.schemas.exact_json import AsText
+from rflow.schemas import exact_json, keys
 from rflow.schemas.project.workflows import Workflow
 from rflow.schemas.records import Event, Reorg
 from rflow.streams.firings.firing import Firing
 from rflow.streams.operators.alarms import SUMMARY, alarm_of, counted, failure, key_id, recovery
 from rflow.streams.operators.ordered import OrderedOperator, is_orphaned
 from rflow.streams.operators.triggers import HAS_FIRED, Narrator, Row, Tables
-from rflow.streams.triggers.window.blocks import ROW_PREFIX, HeldLogs
+from rflow.streams.triggers.window.blocks import ROW_PREFIX, HeldBlock, HeldLogs
 from rflow.streams.triggers.window.totals import Aggregate, KeyWindow
 
 ALARM_PREFIX = "alarm:"
@@ -37,7 +36,7 @@ class WindowRules:
     aggregates: tuple[Aggregate, ...]
     condition: Expression
 
-    def measure(self, event: Event) -> tuple[Any, list[Any]]:
+    def measure(self, event: Event) -> tuple[Any, Sequence[Any]]:
         """A log's key, and its value for each aggregate."""
         context = {"event": event}
         values = []
@@ -46,7 +45,7 @@ class WindowRules:
             if type(value) is not int and value is not None and aggregate.function in _NUMERIC:
                 value = _number(value, aggregate)
             values.append(value)
-        return self.key.evaluate(context) if self.key else None, values
+        return self.key.evaluate(context) if self.key else None, tuple(values)
 
 
 def _number(value: Any, aggregate: Aggregate) -> Any:
@@ -61,6 +60,7 @@ class WindowOperator(OrderedOperator):
     def __init__(self, workflow: Workflow, rules: WindowRules, tables: Tables, narrator: Narrator | None) -> None:
         super().__init__(workflow, tables, narrator)
         self._rules = rules
+        self._reads_event = any(path[0] == "event" for path in rules.condition.paths)
         self._terms = keys.digest(workflow.trigger.firing_terms())
         self._held = HeldLogs(rules.aggregates, in_blocks=rules.in_blocks)
         summary = self.state.get(SUMMARY, {})
@@ -76,33 +76,44 @@ class WindowOperator(OrderedOperator):
     def _restore_logs(self) -> None:
         """A log that an edit has made unreadable, or whose network has left the trigger, is dropped."""
         names = [name for name in self.state if name.startswith(ROW_PREFIX)]
-        blocks = [AsText.read(self.state.pop(name)["logs"]) for name in names]
+        blocks = [exact_json.loads(self.state.pop(name)["logs"]) for name in names]
         known = (logs for logs in blocks if logs[0]["network"] in self.watermarks.ranks)
         for logs in sorted(known, key=lambda logs: self.position_of(logs[0])):
+            block = self._block_of(logs[0])
             for event in logs:
                 with suppress(EvaluationError):
-                    self._enter(event)
+                    self._held.add(*self._rules.measure(event), event, block)
         while (leaves_at := self._held.next_leaving()) is not None and leaves_at <= self._now:
             self._held.drop_next()
 
     def on_event(self, slot: str | None, event: Event) -> Iterable[Firing]:
+        return self.on_block(slot, [event])
+
+    def on_block(self, slot: str | None, events: Sequence[Event]) -> Iterable[Firing]:
         """A log that has fired before counts, but cannot fire again. The next log does, if the condition holds."""
-        has_fired = event.pop(HAS_FIRED, False)
-        firings = list(self._advance(event["block_number"])) if self._rules.in_blocks else []
+        network, number = events[0]["network"], events[0]["block_number"]
+        firings = list(self._advance(number)) if self._rules.in_blocks else []
         if self._doubted:
-            firings += self._end_doubts({event["network"]: event["block_number"] - 1})
-        try:
-            name, window = self._enter(event)
-            values = window.values()
-            holds = self._rules.condition.evaluate({"window": values, "event": event})
-        except EvaluationError as error:
-            return [*firings, failure(self.workflow, event, error)]
-        if name in self._doubted:
-            self._note_in_doubt(name, values, event, may_fire=bool(holds) and not has_fired)
-        elif name in self._alarms or (holds and not has_fired):
-            firings += self._judged(name, values, event, holds=bool(holds), entered=True)
-        if self._narrator and not any(event is fired for firing in firings for _, fired in firing.consumes):
-            self.say(event, "counted", ", ".join(f"window.{each} = {render(value)}" for each, value in values.items()))
+            firings += self._end_doubts({network: number - 1})
+        block = self._block_of(events[0])
+        measure, add, condition = self._rules.measure, self._held.add, self._rules.condition.evaluate
+        for event in events:
+            has_fired = event.pop(HAS_FIRED, False)
+            try:
+                key, measured = measure(event)
+                name, window = add(key, measured, event, block)
+                values = window.values()
+                holds = condition({"window": values, "event": event})
+            except EvaluationError as error:
+                firings.append(failure(self.workflow, event, error))
+                continue
+            if name in self._doubted:
+                self._note_in_doubt(name, values, event, may_fire=bool(holds) and not has_fired)
+            elif name in self._alarms or (holds and not has_fired):
+                firings += self._judged(name, values, event, holds=bool(holds), entered=True)
+            if self._narrator and not any(event is fired for firing in firings for _, fired in firing.consumes):
+                shown = (f"window.{each} = {render(value)}" for each, value in values.items())
+                self.say(event, "counted", ", ".join(shown))
         return firings
 
     def on_time(self, block_time: int) -> Iterable[Firing]:
@@ -139,11 +150,10 @@ class WindowOperator(OrderedOperator):
             "holds": f"{counted(held.count, 'log')} of {counted(len(held.windows), 'key')}",
         }
 
-    def _enter(self, event: Event) -> tuple[str, KeyWindow]:
-        key, values = self._rules.measure(event)
+    def _block_of(self, event: Event) -> HeldBlock:
         position = self.position_of(event)
         leaves_at = position[2 if self._rules.in_blocks else 0] + self._rules.span
-        return self._held.add(key, (values, event, position), leaves_at)
+        return self._held.block_at(event["network"], position, leaves_at)
 
     def _advance(self, now: int) -> Iterator[Firing]:
         if self._was_edited:
@@ -152,11 +162,21 @@ class WindowOperator(OrderedOperator):
                 yield from self._judge(name, self._alarms[name]["trigger"], may_fire=False)
         while (leaves_at := self._held.next_leaving()) is not None and leaves_at <= now:
             is_new = leaves_at > self._highest  # logs that a reorg brought back have been judged as leaving before
-            for name, window, event in self._held.drop_next():
-                if name in self._alarms or (is_new and window):
-                    yield from self._judge(name, event, may_fire=is_new)
+            for name, (block, at) in self._held.drop_next().items():
+                if self._may_change(name, may_fire=is_new):
+                    yield from self._judge(name, block.unpack()[at], may_fire=is_new)
         self._now = max(self._now, now)
         self._highest = max(self._highest, now)
+
+    def _may_change(self, name: str, *, may_fire: bool) -> bool:
+        """Whether a key whose logs have left needs judging. It spares most blocks from being parsed."""
+        is_on = name in self._alarms
+        if (window := self._held.windows.get(name)) is None or not (is_on or may_fire):
+            return is_on
+        try:
+            return self._reads_event or bool(self._rules.condition.evaluate({"window": window.values()})) != is_on
+        except EvaluationError:
+            return True
 
     def _judge(self, name: str, event: Event, *, may_fire: bool) -> Iterator[Firing]:
         """Judges a key that no log has entered."""

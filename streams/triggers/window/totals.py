@@ -8,10 +8,9 @@ from typing import Any
 
 from rflow.expr import Expression, canonical
 from rflow.expr.arithmetic import add, negate
-from rflow.schemas.records import Event
 from rflow.streams.operators.watermarks import BlockPosition
 
-Measured = tuple[Sequence[Any], Event, BlockPosition]  # a log's value for each aggregate, the log, and its block
+Measured = tuple[Sequence[Any], str, BlockPosition]  # a log's value for each aggregate, its network, and its block
 
 _YIELDS_TO = {"min": operator.gt, "max": operator.lt}
 
@@ -95,6 +94,8 @@ class KeyWindow:
         for at, aggregate in enumerate(self._aggregates):
             total = self._totals[at]
             match aggregate.function:
+                case "sum":
+                    pass
                 case "distinct":
                     total = len(total)
                 case "min" | "max":

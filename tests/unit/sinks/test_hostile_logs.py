@@ -87,10 +87,3 @@ def test_overlapping_offsets_cannot_make_a_record_too_large_for_a_topic():
     size, [event] = 3 * 2**20, parse_abi(["Note(string a, string b, string c, string d)"]).events
     with pytest.raises(DecodeError, match="limit of 6 MiB"):
         event.decode([event.topic0], "0x" + f"{128:064x}" * 4 + f"{size:064x}" + "00" * size)
-
-
-def test_a_value_as_text_comes_back_whole():
-    value = [{"amount": 2**200, "name": 'a "b" \\u0000 \0 \ud800'}]
-    stored = exact_json.loads(exact_json.dumps({"logs": exact_json.AsText(value)}))["logs"]
-    assert isinstance(stored, str)
-    assert exact_json.AsText.read(stored) == [{"amount": 2**200, "name": 'a "b" \\u0000 \ufffd \ufffd'}]

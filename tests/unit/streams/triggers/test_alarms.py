@@ -90,8 +90,8 @@ def test_a_log_that_returns_late_or_changed_counts_and_the_next_one_fires(play):
 def test_logs_that_left_in_orphaned_blocks_count_again():
     held = HeldLogs([], in_blocks=True)
     for number in (1, 2):
-        held.add("k", ([], {"network": "main"}, (number, 0, number)), leaves_at=number + 3)
-    assert [len(window) for _, window, _ in held.drop_next()] == [1]
+        held.add("k", (), {}, held.block_at("main", (number, 0, number), leaves_at=number + 3))
+    assert [len(held.windows[name]) for name in held.drop_next()] == [1]
     assert held.take_back(SimpleNamespace(network="main", fork_block=3, fork_timestamp=3), now=3) == set()
     assert (held.windows["k"].values()["count"], held.next_leaving()) == (2, 4)
 
