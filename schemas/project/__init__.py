@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from rflow.abi import Abi
 from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.project.channels import Channel
+from rflow.schemas.project.exports import Export
 from rflow.schemas.project.lists import ChangingList
 from rflow.schemas.project.signers import KeySource
 from rflow.schemas.project.subscriptions import Depth, Purpose, Source, Subscription
@@ -128,6 +129,7 @@ class Project:
     include: tuple[str, ...] = ()  # its patterns; `includes.matching_files` finds files that were added since
     lists: Mapping[str, ChangingList] = field(default_factory=dict)  # those that change while rflow runs
     written: Mapping[str, Any] = field(default_factory=dict, repr=False)  # its files' content, with no variable read
+    exports: Mapping[str, Export] = field(default_factory=dict)
     health: Health = Health()
     warnings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
@@ -151,7 +153,8 @@ class Project:
             subscription for workflow in self.workflows.values() for subscription in workflow.trigger_subscriptions
         )
         waits = (subscription for step in self.waits.values() for subscription in step.subscriptions)
-        return (*triggers, *waits, *self.settling, *self.indexes)
+        exports = (subscription for export in self.exports.values() for subscription in export.subscriptions)
+        return (*triggers, *waits, *self.settling, *self.indexes, *exports)
 
     def subscriptions_on(self, network: str) -> tuple[Subscription, ...]:
         return tuple(subscription for subscription in self.subscriptions if subscription.network == network)
@@ -169,6 +172,6 @@ class Project:
 
     @cached_property
     def bounded(self) -> bool:
-        """Whether every trigger and index has an end, so that `rflow run` has one too."""
+        """Whether every trigger, index and export has an end, so that `rflow run` has one too."""
         ends = [subscription.end for subscription in self.subscriptions if subscription.purpose is not Purpose.WAIT]
         return bool(ends) and None not in ends and not any(workflow.polls for workflow in self.workflows.values())

@@ -19,7 +19,7 @@ from rflow.schemas.project.loader.nodes import Node
 from rflow.schemas.project.loader.problems import FileReport
 from rflow.schemas.project.loader.shapes import ProjectShape
 
-SECTIONS = ("networks", "contracts", "constants", "secrets", "lists", "channels", "signers", "workflows")
+SECTIONS = ("networks", "contracts", "constants", "secrets", "lists", "channels", "signers", "workflows", "exports")
 MAX_FILES = 10_000
 
 

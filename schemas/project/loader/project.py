@@ -19,6 +19,7 @@ from rflow.schemas.project.loader.channels import read_channel
 from rflow.schemas.project.loader.contracts import read_contracts
 from rflow.schemas.project.loader.document import Item
 from rflow.schemas.project.loader.events import read_indexes
+from rflow.schemas.project.loader.exports import read_exports
 from rflow.schemas.project.loader.files import read_text
 from rflow.schemas.project.loader.health import read_health
 from rflow.schemas.project.loader.includes import read_with_includes
@@ -89,6 +90,7 @@ def _project(root: Node, environ: Mapping[str, str], kinds: Kinds) -> Project:
     catalog = _catalog(root, frozenset(channels), kinds)
     indexes = [each.node.attempt(partial(read_indexes, each, catalog)) for each in catalog.contracts.values()]
     workflows = _each(named(root["workflows"], "workflow"), partial(read_workflow, catalog=catalog))
+    exports = read_exports(root["exports"], catalog, environ)
     networks = _complete(catalog.networks)
     _warn_of_twins(root["networks"], networks)
     project = Project(
@@ -109,6 +111,7 @@ def _project(root: Node, environ: Mapping[str, str], kinds: Kinds) -> Project:
         include=tuple(pattern.text for pattern in root["include"].each()),
         indexes=tuple(subscription for subscriptions in indexes for subscription in needed(subscriptions)),
         redactor=_redactor(report, catalog, workflows),
+        exports=exports,
         health=needed(health),
         advice=tuple(map(_advice, networks.values())),
         kinds=kinds,

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from rflow.schemas.project import Health, KafkaSettings, Retention
 from rflow.schemas.project.channels import Channel
+from rflow.schemas.project.loader.export_shape import ExportShape
 from rflow.schemas.project.loader.sections import Apart, Section, optional, required
 from rflow.schemas.project.loader.values import ChainId, Confirmations, Count, Duration, Lifetime, Name, Rate, Text
 from rflow.schemas.project.loader.workflow_shapes import Amount, Block, Names, WorkflowShape
@@ -124,3 +125,4 @@ class ProjectShape(Section):
     health: Apart[HealthShape] = optional("Says when anything is stuck or being dropped, and when that is over.")
     signers: Apart[dict[str, SignerShape]] = optional("The keys that `send_transaction` signs with, by name.")
     workflows: Apart[dict[str, WorkflowShape]] = optional("The workflows, by name.")
+    exports: Apart[dict[str, ExportShape]] = optional("Final topics and Parquet lakes, by name.")
