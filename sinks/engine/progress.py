@@ -99,8 +99,8 @@ class Cause:
         return f"{self.step}: {self.message}" if self.step else self.message
 
 
-def position(event: Mapping[str, Any]) -> tuple[int, int]:
-    return event["block_number"], event["log_index"]
+def position(event: Mapping[str, Any]) -> tuple[int, int, int]:
+    return event["block_number"], event.get("tx_index", 0), event["log_index"]
 
 
 def kind_of(project: Project, entry: JournalEntry) -> type[ActionSpec]:

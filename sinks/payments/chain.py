@@ -88,6 +88,10 @@ class PaymentNode:
         self._rpc = rpc
         self._rotated_at = -math.inf
 
+    @property
+    def rpc(self) -> Rpc:
+        return self._rpc
+
     async def head(self) -> FeeBlock:
         return await self._rpc.call("eth_getBlockByNumber", "latest", False, into=FeeBlock)
 

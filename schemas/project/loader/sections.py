@@ -117,13 +117,16 @@ def parsed(node: Node, parse: Callable[[str], T]) -> T:
 
 
 def gathered(outer: Node, keys: tuple[str, ...]) -> Node:
-    """`outer["event"]`, with those of its keys that were written beside it rather than in it."""
-    event = outer["event"]
+    """The `event` or `transaction` of a mapping, with those of its keys that were written beside it."""
+    kind = only_key(outer, "it", ("event", "transaction"))
+    event = outer[kind]
+    if kind == "event" and not event.given:
+        raise event.refuse("is empty; give a `contract` and a `name`")
     if not event.is_mapping:
         return event
     beside = {key: child for key, child in outer.entries().items() if key in keys}
     for key in beside.keys() & event.entries().keys():
-        beside[key].mistake("is also given inside `event`; keep one")
+        beside[key].mistake(f"is also given inside `{kind}`; keep one")
     return replace(event, children=beside | event.entries())
 
 

@@ -63,17 +63,17 @@ class NetworkShape(Section):
 
 class FactoryShape(Section):
     contract: Apart[str] = required("The contract that creates the children.")
-    event: Text = required("The event that announces a child.")
-    child: Apart[str] = optional("The event's argument that holds the child's address.")
+    event: Apart[Names] = required("The event that announces a child, or a list of them.")
+    child: Apart[Names] = optional("Where the event has the child's address, such as pool or params.oracle.")
     start_block: Apart[Block] = optional("Where the search starts. Default: that contract's start_block, or earliest.")
 
 
 class ContractShape(Section):
-    abi: Apart[str | list[Any]] = required("erc20, erc721, erc1155, a path, or a list of signatures.")
+    abi: Apart[str | list[Any]] = required("A built-in such as erc20, a path, a signature, or a list of these.")
     address: Apart[Names | int | dict[str, Names | int]] = optional(
         "Addresses, ${{ lists.NAME }}, a map by network, or any."
     )
-    factory: Apart[FactoryShape] = optional("Finds the addresses in another contract's events.")
+    factory: Apart[FactoryShape | list[FactoryShape]] = optional("Finds the addresses in another contract's events.")
     index_events: Apart[Names] = optional("Events to store and publish even with no trigger on them.")
     network: Apart[Names] = optional("Where index_events are read.")
     start_block: Apart[Block] = optional("Where index_events, and the search for a factory's children, start.")

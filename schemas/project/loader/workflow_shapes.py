@@ -25,22 +25,45 @@ class ThrottleShape(Section):
     key: Apart[str] = optional("An expression; each of its values is throttled apart.")
 
 
-class AwaitedEventShape(Section):
-    contract: Apart[str] = required("A name under `contracts`.")
-    name: Apart[Names] = required("An event's name or signature, or a list of them.")
+class MatchShape(Section):
+    """The keys that an event and a transaction share."""
+
     network: Apart[Names] = optional("A name under `networks`, or a list of them. Optional with one network.")
     where: Apart[Condition] = optional("A filter: one whole ${{ }}.")
-    confirmations: Confirmations = optional("How deep the event must be: 0 (default), N, safe or finalized.", 0)
+    confirmations: Confirmations = optional("How deep its block must be: 0 (default), N, safe or finalized.", 0)
     start_block: Apart[Block] = optional("earliest, latest (default), a block number, or a map by network.")
 
 
-class ListedEventShape(AwaitedEventShape):
+class EndingShape(MatchShape):
     end_block: Apart[Block] = optional("live (default), a block number, or a map by network.")
+
+
+class AwaitedEventShape(MatchShape):
+    contract: Apart[Names] = required("A name under `contracts`, or a list of them.")
+    name: Apart[Names] = required("An event's name or signature, or a list of them.")
+
+
+class ListedEventShape(AwaitedEventShape, EndingShape):
+    pass
+
+
+class AwaitedTransactionShape(MatchShape):
+    sender: Apart[Names] = optional("Addresses, contracts' names or ${{ lists.NAME }}. Default: any.", alias="from")
+    to: Apart[Names] = optional("Addresses, contracts' names or ${{ lists.NAME }}. Default: any.")
+    contract: Apart[Names] = optional("The contract that is called: a name under `contracts`, or a list of them.")
+    function: Apart[Names] = optional("A function's name or signature, or a list of them.")
+    status: Literal["succeeded", "failed", "any"] = optional("succeeded (default), failed or any.", "succeeded")
+    internal: Flag = optional("true also matches the calls that contracts make. It needs a node with traces.", False)
+
+
+class ListedTransactionShape(AwaitedTransactionShape, EndingShape):
+    pass
 
 
 class ListingShape(Section):
     id: Name = required("The event's name in expressions, as events.ID.")
-    event: Apart[ListedEventShape] = required("The event to match.")
+    event: Apart[ListedEventShape] = optional("The event to match.")
+    transaction: Apart[ListedTransactionShape] = optional("The transaction to match, in place of an event.")
     where: Apart[Condition] = optional("The same as inside `event`.")
     confirmations: Apart[str | int] = optional("The same as inside `event`.")
     start_block: Apart[Block] = optional("The same as inside `event`.")
@@ -50,7 +73,8 @@ class ListingShape(Section):
 class WatchingShape(Section):
     """A trigger that watches one event, for each key apart."""
 
-    event: Apart[ListedEventShape] = required("The event to watch.")
+    event: Apart[ListedEventShape] = optional("The event to watch.")
+    transaction: Apart[ListedTransactionShape] = optional("The transaction to watch, in place of an event.")
     key: Apart[Any] = optional("An expression over `event`; each of its values has an alarm of its own.")
     where: Apart[Condition] = optional("The same as inside `event`.")
     confirmations: Apart[str | int] = optional("The same as inside `event`.")
