@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from rflow.errors import PermanentError, TransientError
+from rflow.indexer.calls import Body, NodeReceipt, NodeTrace
 from rflow.indexer.chain import Block, NodeLog, Span, Tag
 from rflow.indexer.fetch.children import Finds
 from rflow.indexer.fetch.log_counts import LogCount
@@ -64,7 +65,20 @@ class NodeEndpoint(Protocol):
 Vet = Callable[[NodeEndpoint, Sequence[NodeLog]], Awaitable[None]]
 
 
-class NodePort(Protocol):
+class BodiesPort(Protocol):
+    """What a node knows of a block's transactions."""
+
+    async def body(self, where: int | Block) -> Body | None:
+        """By number or by hash. None if the node lacks the block."""
+
+    async def receipts(self, block: Block, tx_hashes: Sequence[str]) -> Mapping[str, NodeReceipt]:
+        """By transaction hash. Those that the node lacks, or has in another block, are left out."""
+
+    async def traces(self, block: Block) -> Sequence[NodeTrace]:
+        """Raises `Unsettled`, or a `PermanentError` if no endpoint has traces."""
+
+
+class NodePort(BodiesPort, Protocol):
     async def tagged(self, tag: Tag) -> Block | None:
         """None if the node has no such tag."""
 

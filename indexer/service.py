@@ -19,9 +19,10 @@ from rflow.clients.postgres import Database
 from rflow.clients.rpc import Rpc
 from rflow.clients.rpc.heads import wake_on_heads
 from rflow.errors import PermanentError, RflowError, TransientError
+from rflow.indexer.adapters.bodies import Header
 from rflow.indexer.adapters.lease import Lease, leased
 from rflow.indexer.adapters.lists import PostgresLists
-from rflow.indexer.adapters.node import Header, RpcNode
+from rflow.indexer.adapters.node import RpcNode
 from rflow.indexer.adapters.output import TopicOutput
 from rflow.indexer.adapters.restoring import catch_up_with_topic
 from rflow.indexer.adapters.store import PostgresStore

@@ -7,13 +7,15 @@ A few SQL statements must take these keys apart row by row. tests/unit/test_sour
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from rflow.schemas import exact_json
 
 ZERO_HASH = "0x" + "0" * 64
+ZERO_ADDRESS = "0x" + "0" * 40
+WITH_TX = "+tx"  # ends the id of a source whose logs come with their transactions
 
 
 def digest(value: object) -> str:
@@ -30,6 +32,16 @@ def event_id(chain_id: int, tx_hash: str, emitter: str, topic0: str, ordinal: in
     if tx_hash == ZERO_HASH:
         return f"{chain_id}:{tx_hash}:{emitter}:{topic0}:{ordinal}:{block_number}"
     return f"{chain_id}:{tx_hash}:{emitter}:{topic0}:{ordinal}"
+
+
+def call_id(chain_id: int, tx_hash: str, inner: Sequence[object], block_number: int, tx_index: int) -> str:
+    """The id of a transaction or, with `inner`, of a call within it.
+
+    `inner` is the call's sender, address, selector and status, and its position among the calls that share these.
+    As with logs, the id of a system transaction that has the zero hash includes its place.
+    """
+    place = (block_number, tx_index) if tx_hash == ZERO_HASH else ()
+    return ":".join(map(str, (chain_id, tx_hash, "call", *inner, *place)))
 
 
 def event_key(workflow: str, event: str, phase: str) -> str:
@@ -107,6 +119,11 @@ def event_id_in(claim_key: str) -> str:
     return rest.rpartition(":")[0] if kind == "event" else rest
 
 
+def workflow_in(run_key: str) -> str:
+    kind, _, rest = run_key.partition(":")
+    return workflow_in(rest) if kind in ("reorg", "return", "recover") else rest.partition(":")[0]
+
+
 def tx_hash_in(claim_key: str) -> str:
     return claim_key.split(":")[3]
 
@@ -119,6 +136,10 @@ def claim_key_prefixes(workflow: str, chain_id: int, tx_hash: str) -> list[str]:
 def transaction_prefix(workflow: str, chain_id: int, tx_hash: str) -> str:
     """What follows the kind in the keys of those claims. `tx_hash` may be only the start of a hash."""
     return f"{workflow}:{chain_id}:{tx_hash}"
+
+
+def plain_source_id(source: str) -> str:
+    return source.removesuffix(WITH_TX)
 
 
 def subscription_id(purpose: str, owner: str, slot: str | None) -> str:

@@ -1,12 +1,13 @@
 """The records on rflow's topics. Their JSON Schemas are generated from these classes; fields may only be added.
 
-A log topic is a series of segments and reorgs. A segment is the `log` and `undecoded` records of a range of whole
-blocks, in chain order, closed by a `progress` record of the same epoch. One that is too large for the topic comes as
-several `part` records.
+A log topic is a series of segments and reorgs. A segment is the `log`, `transaction` and `undecoded` records of a range
+of whole blocks, in chain order, closed by a `progress` record of the same epoch. One that is too large for the topic
+comes as several `part` records.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +20,15 @@ class RawLog(Struct):
 
     topics: list[str]
     data: str
+
+
+class Tx(Struct, gc=False):
+    """The transaction that a log or a call is part of. `to` is null if it creates a contract."""
+
+    sender: str = msgspec.field(name="from")
+    to: str | None
+    value: str
+    selector: str | None
 
 
 class Log(Struct, tag="log", omit_defaults=True, gc=False):
@@ -41,10 +51,28 @@ class Log(Struct, tag="log", omit_defaults=True, gc=False):
     epoch: int
     flaw: str | None = None  # what the decoder had to overlook
     raw: RawLog | None = None  # present with `flaw`
+    tx: Tx | None = None  # present if a workflow reads it
+
+
+Status = Literal["succeeded", "failed"]
+
+
+class Transaction(Log, tag="transaction", kw_only=True):
+    """A transaction, or a call within one. `args` are those of the function that a trigger names, if any."""
+
+    log_index: int = msgspec.field(name="call_index")  # its place in the trace; 0 is the transaction itself
+    sender: str = msgspec.field(name="from")
+    to: str | None
+    value: str
+    status: Status
+    gas_used: int
+    selector: str | None
+    call_type: str
+    sources: list[str]  # those that want it
 
 
 class Undecoded(Struct, tag="undecoded"):
-    """A log that has an event's topics but whose data does not decode."""
+    """A log that has an event's topics, or a call that has a function's selector, but whose data does not decode."""
 
     id: str
     network: str
@@ -64,7 +92,7 @@ class Undecoded(Struct, tag="undecoded"):
 
 
 class Part(Struct, tag="part"):
-    """A piece of a `log` or `undecoded` record that is too large for the topic. Join the `data` of all its parts."""
+    """A piece of a record that is too large for the topic. Join the `data` of all its parts."""
 
     network: str
     epoch: int
@@ -119,7 +147,7 @@ class Reorg(Struct, tag="reorg"):
     orphaned: list[str]  # block hashes, among them every replaced one on which a log was published
 
 
-LogRecord = Log | Undecoded | Part | Progress | Reorg
+LogRecord = Log | Transaction | Undecoded | Part | Progress | Reorg
 
 
 class RunCommand(Struct, tag="run"):
@@ -191,7 +219,12 @@ class EventFields(TypedDict):
     args: dict[str, Any]  # typed: an integer is an int, not a decimal string
 
 
-Event = dict[str, Any]  # `EventFields`, to which a run's trigger adds `phase`
+# `EventFields`, to which a run's trigger adds `phase`. `whole_event_of` adds `tx` and a transaction's fields.
+Event = dict[str, Any]
+
+BEFORE_LOGS = -1  # the `log_index` of a transaction's event, which thus sorts before the logs that it emits
+CALL_FIELDS = ("from", "to", "value", "status", "gas_used", "selector", "call_type", "call_index")
+CALL_SUBSTANCE = ("from", "to", "value", "status", "args")
 
 
 def as_event(fields: EventFields) -> Event:
@@ -217,3 +250,33 @@ def event_of(log: Log, args: dict[str, Any]) -> Event:
         "block_timestamp": log.block_timestamp,
     }
     return fields  # type: ignore[return-value]  # not through `as_event`, to save a call for each log
+
+
+def whole_event_of(log: Log, args: dict[str, Any]) -> Event:
+    """As `event_of`, with `tx` and with what only a transaction has."""
+    event = event_of(log, args)
+    if log.tx:
+        event["tx"] = tx_fields(log.tx)
+    if isinstance(log, Transaction):
+        event |= {"from": log.sender, "to": log.to, "value": int(log.value), "status": log.status}
+        event |= {"gas_used": log.gas_used, "selector": log.selector, "call_type": log.call_type}
+        event |= {"call_index": log.log_index, "log_index": BEFORE_LOGS}
+    return event
+
+
+def tx_fields(tx: Tx) -> dict[str, Any]:
+    return {"from": tx.sender, "to": tx.to, "value": int(tx.value), "selector": tx.selector}
+
+
+def is_call(event: Mapping[str, Any]) -> bool:
+    return "call_index" in event
+
+
+def substance_of(event: Mapping[str, Any]) -> object:
+    """What must be the same for an event that is back after a reorg to count as moved, and not as changed."""
+    return [event[name] for name in CALL_SUBSTANCE] if is_call(event) else event["args"]
+
+
+def place_of(event: Mapping[str, Any]) -> tuple[int, int, int, int]:
+    """A sort key for the events of one network."""
+    return event["block_number"], event.get("tx_index", 0), event["log_index"], event.get("call_index", 0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from rflow.abi import AbiKind, Event, Param
+from rflow.abi import AbiKind, Event, Invocation, Param
 
 SCHEMA_PREFIX = "rflow_indexer_rflow_idx_"
 MAX_NAME_BYTES = 63
@@ -35,17 +35,35 @@ LOG_COLUMNS = (
     Column("block_timestamp", "timestamp with time zone"),
 )
 
+CALL_COLUMNS = (
+    Column("from", HEX),
+    Column("to", HEX),
+    Column("value", "numeric(78,0)"),
+    Column("status", "text"),
+    Column("gas_used", "numeric(78,0)"),
+    Column("selector", HEX),
+    Column("call_type", "text"),
+    Column("id", HEX),
+    *(Column("call_index", "bigint") if column.name == "log_index" else column for column in LOG_COLUMNS),
+)
+
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s(?![a-z]))[a-z])")
 
 
 @dataclass(frozen=True)
 class Table:
-    """`columns` holds the arguments in declaration order, then `LOG_COLUMNS`."""
+    """`columns` holds the arguments in declaration order, then `LOG_COLUMNS` or `CALL_COLUMNS`."""
 
     schema: str
     name: str
     columns: tuple[Column, ...]
+    of_calls: bool = False
+
+    @property
+    def position(self) -> str:
+        """The column that tells the rows of one transaction apart."""
+        return "call_index" if self.of_calls else "log_index"
 
     @property
     def qualified_name(self) -> str:
@@ -54,10 +72,18 @@ class Table:
 
 
 def table_for(contract: str, event: Event) -> Table:
-    name = snake_case(event.name) + (f"_{event.topic0[2:10]}" if event.overloaded else "")
-    names = _column_names(event.inputs)
+    of_calls = isinstance(event, Invocation)
+    own = CALL_COLUMNS if of_calls else LOG_COLUMNS
+    names = _column_names(event.inputs, own)
     arguments = (Column(column, _sql_type(p.stored), p) for column, p in zip(names, event.inputs, strict=True))
-    return Table(fitted(SCHEMA_PREFIX + contract.lower()), fitted(name), (*arguments, *LOG_COLUMNS))
+    return Table(fitted(SCHEMA_PREFIX + contract.lower()), fitted(_table_name(event)), (*arguments, *own), of_calls)
+
+
+def _table_name(event: Event) -> str:
+    name = snake_case(event.name) + (f"_{event.selector.hex()}" if event.overloaded else "")
+    if isinstance(event, Invocation):
+        return f"{name}_calls" if event.of_function else "transactions"
+    return name
 
 
 def snake_case(name: str) -> str:
@@ -75,9 +101,9 @@ def fitted(name: str) -> str:
     return f"{raw[: MAX_NAME_BYTES - 9].decode(errors='ignore')}_{sha256(raw).hexdigest()[:8]}"
 
 
-def _column_names(params: Sequence[Param]) -> list[str]:
+def _column_names(params: Sequence[Param], own_columns: Sequence[Column]) -> list[str]:
     wanted = [snake_case(param.name) for param in params]
-    taken = {*_SYSTEM_COLUMNS, *(column.name for column in LOG_COLUMNS)}
+    taken = {*_SYSTEM_COLUMNS, *(column.name for column in own_columns)}
     names = []
     for own in wanted:
         name = own

@@ -9,6 +9,7 @@ from msgspec import Struct
 from rflow.clients.rpc import Action, Rpc, RpcError
 from rflow.clients.rpc.refusals import Misconfigured
 from rflow.errors import PermanentError, TransientError
+from rflow.indexer.adapters.bodies import Header, RpcBodies, out_of_reach
 from rflow.indexer.adapters.endpoint import RpcEndpoint
 from rflow.indexer.chain import Block, NodeLog, Span, Tag
 from rflow.indexer.fetch.queries import LogQuery
@@ -17,25 +18,14 @@ from rflow.indexer.ports import Pruned, TooManyAddresses, TooWide, Unsettled, Ve
 CONCURRENT_QUERIES = 8
 
 
-class Header(Struct, rename="camel", gc=False):
-    number: str
-    hash: str
-    parent_hash: str
-    timestamp: str
-
-    @property
-    def block(self) -> Block:
-        return Block(int(self.number, 16), self.hash.lower(), int(self.timestamp, 16), self.parent_hash.lower())
-
-
 class _Receipt(Struct, gc=False):
     logs: list[NodeLog]
 
 
-class RpcNode:
+class RpcNode(RpcBodies):
     def __init__(self, rpc: Rpc, *, paced: bool = False) -> None:
         """`paced` says that the client itself limits the calls in flight."""
-        self._rpc = rpc
+        super().__init__(rpc)
         self._queries = nullcontext() if paced else asyncio.Semaphore(CONCURRENT_QUERIES)
 
     def in_background(self, *, spread: bool) -> "RpcNode":
@@ -136,14 +126,8 @@ def _meaning(error: RpcError) -> Exception:
         case Action.RETRY_SAME_RANGE:
             return Unsettled(str(error))
         case Action.FAILOVER_OR_FAIL:
-            return Unsettled(str(error)) if refusal.transient else _out_of_reach(error)
+            return Unsettled(str(error)) if refusal.transient else out_of_reach(error)
         case Action.SPLIT_ADDRESSES:
             return TooManyAddresses(str(error))
     suggested = Span(*refusal.suggested_range) if refusal.suggested_range else None
     return TooWide(str(error), suggested, refusal.limit, guessed=refusal.transient)
-
-
-def _out_of_reach(error: RpcError) -> PermanentError:
-    return PermanentError(
-        f"{error}. Add an endpoint to `rpc` that serves these blocks, or choose a later `start_block`"
-    )

@@ -10,10 +10,11 @@ import msgspec
 from rflow.clients.kafka import Message, Publisher
 from rflow.clients.topic_settings import TopicSettings
 from rflow.schemas.parts import split
-from rflow.schemas.records import Log, LogRecord, Part, Progress, Reorg, Undecoded
+from rflow.schemas.records import Log, LogRecord, Part, Progress, Reorg, Transaction, Undecoded
 
 _HEADERS = {
-    kind: [("type", str(kind.__struct_config__.tag).encode())] for kind in (Log, Undecoded, Part, Progress, Reorg)
+    kind: [("type", str(kind.__struct_config__.tag).encode())]
+    for kind in (Log, Transaction, Undecoded, Part, Progress, Reorg)
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from rflow.clients.rpc import Rpc
 from rflow.clients.rpc.staleness import is_simulator, sync_target
 from rflow.errors import PermanentError, TransientError
-from rflow.indexer.adapters.node import Header
+from rflow.indexer.adapters.bodies import Header
 from rflow.indexer.follow.present import HeadReport
 from rflow.runtime.tasks import together, within
 from rflow.schemas.masking.redaction import host_of

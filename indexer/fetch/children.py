@@ -1,14 +1,17 @@
 """The contracts that factories have created. No I/O.
 
 `sought` is the last block that was searched for a factory. All its children up to there are known, and no later ones.
+A factory whose creators are themselves children is always searched together with theirs, and after it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rflow.abi import DecodeError
 from rflow.indexer.chain import NodeLog
-from rflow.schemas.project.subscriptions import Factory, Source
+from rflow.schemas.keys import ZERO_ADDRESS
+from rflow.schemas.project.subscriptions import Creation, Emitters, Factory, Source
 
 
 @dataclass
@@ -41,25 +44,61 @@ class Children:
         """The factories whose search has not reached this block."""
         return [factory for factory in factories if self.by_factory[factory.id].sought < number]
 
-    def found_in(self, logs: Mapping[int, list[NodeLog]], factory: Factory, through: int) -> Finds:
-        known = self.by_factory[factory.id]
-        created = dict[str, int]()
-        first = max(known.sought + 1, factory.start if isinstance(factory.start, int) else 0)
-        for number in sorted(number for number in logs if number >= first):
-            for log in logs[number]:
-                if (child := _child(log, factory)) and child not in known.created:
-                    created.setdefault(child, number)
-        return Finds(through, created)
+    def includes(self, finds: Mapping[str, Finds], emitters: Emitters, address: str, number: int) -> bool:
+        """Whether the address is among the emitters in this block. `finds` are children that are not added yet."""
+        if emitters is None or isinstance(emitters, frozenset):
+            return emitters is None or address in emitters
+        if not isinstance(emitters, Factory):
+            return emitters.has(address, number)
+        new = finds[emitters.id].created if emitters.id in finds else {}
+        return self.of(emitters).get(address, new.get(address, number + 1)) <= number
+
+    def found_in(
+        self, logs: Mapping[int, list[NodeLog]], factories: Iterable[Factory], through: int
+    ) -> dict[str, Finds]:
+        """By factory id. `factories` are in the order that `factories_of` gives."""
+        finds: dict[str, Finds] = {}
+        for factory in factories:
+            known = self.by_factory[factory.id]
+            created = dict[str, int]()
+            for number in sorted(number for number in logs if number > known.sought):
+                for child in self._announced(finds, factory, logs[number], number):
+                    if child not in known.created and child != ZERO_ADDRESS:
+                        created.setdefault(child, number)
+            finds[factory.id] = Finds(through, created)
+        return finds
+
+    def _announced(
+        self, finds: Mapping[str, Finds], factory: Factory, logs: list[NodeLog], number: int
+    ) -> Iterator[str]:
+        for creation in factory.creations:
+            topic0 = creation.event.topic0
+            for log in logs if creation.start == "earliest" or number >= creation.start else ():
+                if log.topics[0].lower() == topic0 and self.includes(
+                    finds, creation.creators, log.address.lower(), number
+                ):
+                    yield from _children(log, creation)
 
 
 def factories_of(sources: Iterable[Source]) -> list[Factory]:
-    return list({one.emitters.id: one.emitters for one in sources if isinstance(one.emitters, Factory)}.values())
+    """Each once, and after those whose children create its own."""
+    own = (party for source in sources for party in source.parties if isinstance(party, Factory))
+    return list({each.id: each for factory in own for each in factory.lineage}.values())
 
 
-def _child(log: NodeLog, factory: Factory) -> str | None:
-    if log.address.lower() not in factory.addresses or log.topics[0].lower() != factory.event.topic0:
-        return None
+def _children(log: NodeLog, creation: Creation) -> Iterator[str]:
     try:
-        return str(factory.event.decode(log.topics, log.data)[0][factory.child])
+        return _at(creation.event.decode(log.topics, log.data)[0], creation.child.split("."))
     except DecodeError:
-        return None
+        return iter(())
+
+
+def _at(value: Any, path: Sequence[str]) -> Iterator[str]:
+    if isinstance(value, list):
+        chosen = bool(path) and path[0].isdecimal()
+        for item in value[int(path[0]) :][:1] if chosen else value:
+            yield from _at(item, path[chosen:])
+    elif path:
+        yield from _at(value[path[0]], path[1:])
+    else:
+        yield value

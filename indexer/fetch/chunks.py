@@ -8,18 +8,28 @@ from rflow.indexer.fetch.children import Children
 from rflow.indexer.fetch.queries import MOST_ADDRESSES, Plan, Want
 from rflow.indexer.ports import Unsettled
 from rflow.schemas.project.lists import ListedAddresses
-from rflow.schemas.project.subscriptions import Factory, Source
+from rflow.schemas.project.subscriptions import CallSource, Factory, Source
 
 
 def plan_for(children: Children, sources: Iterable[Source], factories: Iterable[Factory]) -> Plan:
     """Covers the sources' logs, and the logs in which the factories name their children."""
-    wants: list[Want] = [(factory.event.topic0, factory.addresses) for factory in factories]
-    return Plan.covering(wants + [(source.event.topic0, _emitters(children, source)) for source in sources])
+    # Creators that are themselves children are asked for at any address, so one reading finds every generation.
+    wants: list[Want] = [
+        (each.event.topic0, each.creators if isinstance(each.creators, frozenset) else None)
+        for factory in factories
+        for each in factory.creations
+    ]
+    return Plan.covering(wants + [(source.event.topic0, _emitters(children, source)) for source in of_logs(sources)])
 
 
-def listed_factories(children: Children, factories: Iterable[Factory]) -> list[Factory]:
-    """Those whose children are few enough to be asked for by address."""
-    return [factory for factory in factories if len(children.of(factory)) <= MOST_ADDRESSES]
+def of_logs(sources: Iterable[Source]) -> list[Source]:
+    return [source for source in sources if not isinstance(source, CallSource)]
+
+
+def listed_factories(children: Children, sources: Iterable[Source], factories: Iterable[Factory]) -> list[Factory]:
+    """Those whose children's logs are wanted, and whose children are few enough to be asked for by address."""
+    wanted = {source.emitters.id for source in of_logs(sources) if isinstance(source.emitters, Factory)}
+    return [each for each in factories if each.id in wanted and len(children.of(each)) <= MOST_ADDRESSES]
 
 
 def _emitters(children: Children, source: Source) -> Collection[str] | None:

@@ -11,7 +11,7 @@ from functools import partial
 
 from rflow.indexer.chain import Block, Chunk, NodeLog, Span
 from rflow.indexer.fetch.children import Children, Finds
-from rflow.indexer.fetch.chunks import block_of_log, by_block, checked, listed_factories, mixed, plan_for
+from rflow.indexer.fetch.chunks import block_of_log, by_block, checked, listed_factories, mixed, of_logs, plan_for
 from rflow.indexer.fetch.fetching import Fetcher
 from rflow.indexer.fetch.headers import read_block, read_blocks
 from rflow.indexer.fetch.prefetch import MOST_WAITING, Prefetch, RangeAnswer
@@ -61,13 +61,13 @@ class FarReader:
         self, span: Span, sources: Sequence[Source], factories: Sequence[Factory], head: Block, pace: Pace
     ) -> tuple[Chunk, dict[str, Finds]]:
         """The first blocks of the span, and the children that they created."""
-        if not (sources or factories):
+        if not (of_logs(sources) or factories):
             self.cancel()
             anchor = await read_block(self._node, self._network.name, span.last)
             return await self._with_headers(span, {}, anchor, head, timed=False), {}
         stretch = await self._stretch_for(span, sources, factories, head, pace)
         try:
-            listed = sources and listed_factories(self._children, self._children.behind(factories, span.last))
+            listed = listed_factories(self._children, sources, self._children.behind(factories, span.last))
             answers = await stretch.prefetch.take(RANGES_WITH_NEWCOMERS if listed else MOST_WAITING, self.sharers)
         except Unsettled:
             raise  # the next read goes on with what has arrived
@@ -77,7 +77,7 @@ class FarReader:
         span = Span(span.first, answers[-1].span.last)
         logs = {number: found for one in answers for number, found in by_block(one.logs, one.span).items()}
         seeking = self._children.behind(factories, span.last)
-        finds = {factory.id: self._children.found_in(logs, factory, span.last) for factory in seeking}
+        finds = self._children.found_in(logs, seeking, span.last)
         for late in await together(self._of_newcomers(one, finds, head) for one in answers if one.listed):
             logs |= {number: logs.get(number, []) + found for number, found in late.items()}
         return await self._with_headers(span, logs, stretch.anchor, head, timed=bool(sources)), finds
@@ -100,7 +100,7 @@ class FarReader:
         seeking = self._children.behind(factories, span.last)
         fetcher = self._fetcher_for(span, head)
         plan = plan_for(self._children, sources, seeking)
-        listed = listed_factories(self._children, seeking) if sources else []
+        listed = listed_factories(self._children, sources, seeking)
         return RangeAnswer(span, await fetcher.logs(plan, span), plan, listed, fetcher.cap)
 
     def _fetcher_for(self, span: Span, head: Block) -> Fetcher:

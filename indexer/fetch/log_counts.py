@@ -13,8 +13,7 @@ from dataclasses import dataclass
 
 from rflow.indexer.chain import Block, NodeLog
 from rflow.indexer.fetch.children import Children, Finds
-from rflow.schemas.project.lists import ListedAddresses
-from rflow.schemas.project.subscriptions import Factory, Source
+from rflow.schemas.project.subscriptions import Emitters, Factory, Source
 
 UNKNOWN_HASH = ""  # of a block that was read by range and had no logs
 
@@ -99,26 +98,19 @@ class Counting:
 
     def log_count(self, number: int, block_hash: str, logs: Iterable[NodeLog]) -> LogCount:
         groups = _grouped(logs)
-        counts = {}
-        for source in self.sources:
-            by_address = groups.get(source.event.topic0, {})
-            counts[source.id] = _count(by_address, self._emitters(source, by_address, number))
+        counts = {each.id: self._count(groups, each.event.topic0, each.emitters, number) for each in self.sources}
         for factory in self.factories:
-            counts[factory.id] = _count(groups.get(factory.event.topic0, {}), factory.addresses)
+            counts[factory.id] = sum(
+                self._count(groups, each.event.topic0, each.creators, number) for each in factory.creations
+            )
         return LogCount(number, block_hash, counts)
 
-    def _emitters(self, source: Source, addresses: Collection[str], number: int) -> Collection[str]:
-        if isinstance(factory := source.emitters, ListedAddresses):
-            return {address for address in addresses if factory.has(address, number)}
-        if not isinstance(factory, Factory):
-            return addresses if factory is None else factory
-        known = self.children.of(factory)
-        new = self.finds[factory.id].created if factory.id in self.finds else {}
-        return {address for address in addresses if known.get(address, new.get(address, number + 1)) <= number}
-
-
-def _count(by_address: Mapping[str, list[NodeLog]], emitters: Collection[str]) -> int:
-    return sum(_distinct(logs) for address, logs in by_address.items() if address in emitters)
+    def _count(self, groups: Groups, topic0: str, emitters: Emitters, number: int) -> int:
+        by_address = groups.get(topic0, {}).items()
+        if isinstance(emitters, frozenset):
+            return sum(_distinct(logs) for address, logs in by_address if address in emitters)
+        includes = self.children.includes
+        return sum(_distinct(logs) for address, logs in by_address if includes(self.finds, emitters, address, number))
 
 
 def _distinct(logs: Iterable[NodeLog]) -> int:

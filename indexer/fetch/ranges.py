@@ -94,5 +94,5 @@ class Itinerary:
         span, sources = stretch(self.interests, Span(cursor + 1, head))
         if self.longest_search is None:
             return span, sources
-        late = self.children.behind(factories_of(sources), cursor - self.longest_search)
-        return span, [source for source in sources if source.emitters not in late] or sources
+        known = cursor - self.longest_search
+        return span, [one for one in sources if not self.children.behind(factories_of([one]), known)] or sources

@@ -5,7 +5,8 @@ hash: a node that lacks one says so. Further back, `FarReader` has many ranges i
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, pairwise
 
 from rflow.indexer.chain import Block, Chunk, NodeLog, Span
@@ -18,6 +19,7 @@ from rflow.indexer.fetch.headers import read_blocks
 from rflow.indexer.fetch.log_counts import LogCounts
 from rflow.indexer.fetch.queries import Plan
 from rflow.indexer.fetch.ranges import Pace
+from rflow.indexer.fetch.transactions import BlockCalls, TransactionReader
 from rflow.indexer.ports import NodePort, TooWide, Vet
 from rflow.runtime.tasks import together
 from rflow.schemas.project import Network
@@ -33,6 +35,7 @@ class Reading:
     sources: Sequence[Source]  # empty while children are sought in blocks before the ones asked for
     finds: Mapping[str, Finds]
     wanted: bool  # whether it begins the range that was asked for
+    calls: Mapping[int, BlockCalls] = field(default_factory=dict)  # by block number
 
 
 class Reader:
@@ -46,6 +49,7 @@ class Reader:
         self._children = children
         self._fetcher = Fetcher(node, network, self._vet_for)
         self.far = FarReader(node, network, children, self._vet_for)
+        self._transactions = TransactionReader(node, network.name)
         self._near_blocks = min(NEAR_BLOCKS, network.reorg_window)
         self._coverage = Coverage(network.name, self._near_blocks)
         self._head: Block | None = None  # of the latest `read`; a second reading can only add logs, and is not vetted
@@ -60,8 +64,12 @@ class Reader:
             first = min(self._children.by_factory[factory.id].sought for factory in late) + 1
             chunk, finds = await self._chunk(Span(first, span.first - 1), (), late, head, self._seeking_pace)
             return Reading(chunk, (), finds, wanted=False)
-        chunk, finds = await self._chunk(span, sources, factories, head, self._pace)
-        return Reading(chunk, sources, finds, wanted=True)
+        span = self._transactions.narrowed(span, sources)
+        return await self._with_calls(*await self._chunk(span, sources, factories, head, self._pace), sources)
+
+    async def _with_calls(self, chunk: Chunk, finds: Mapping[str, Finds], sources: Sequence[Source]) -> Reading:
+        chunk, calls = await self._transactions.read(chunk, sources, partial(self._children.includes, finds))
+        return Reading(chunk, sources, finds, wanted=True, calls=calls)
 
     async def logs_again(
         self, span: Span, sources: Iterable[Source], factories: Iterable[Factory]
@@ -110,13 +118,13 @@ class Reader:
     ) -> tuple[dict[int, list[NodeLog]], dict[str, Finds]]:
         """Children that these very blocks created are asked for in a second round."""
         seeking = self._children.behind(factories, span.last)
-        listed = listed_factories(self._children, seeking)
+        listed = listed_factories(self._children, sources, seeking)
         plan = plan_for(self._children, sources, seeking)
         blocks = [place for place in places if isinstance(place, Block)]
         logs = await self._fetch(plan, places)
         grouped = self._log_counts.filled(by_block(logs, span), blocks)
-        finds = {factory.id: self._children.found_in(grouped, factory, span.last) for factory in seeking}
-        if sources and listed:
+        finds = self._children.found_in(grouped, seeking, span.last)
+        if listed:
             # A backfill range and the main stream share the children, so the other one may have found some meanwhile.
             known = [self._children.of(factory) for factory in listed]
             newcomers = plan.for_newcomers(chain(*known, *(finds[factory.id].created for factory in listed)))

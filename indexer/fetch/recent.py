@@ -41,8 +41,8 @@ class RecentReader(Reader):
         blocks = {number: block for number in logs if (block := block_of_log(number, logs[number][0]))}
         blocks[head.number] = head
         blocks |= await self._blocks(logs.keys() - blocks.keys())
-        return Reading(
-            checked(self._network.name, Chunk(span, blocks, logs, linked=False)), sources, finds, wanted=True
+        return await self._with_calls(
+            checked(self._network.name, Chunk(span, blocks, logs, linked=False)), finds, sources
         )
 
     async def _in_pieces(

@@ -8,7 +8,7 @@ from rflow.indexer.fetch.children import Children, Finds, factories_of
 from rflow.indexer.follow.present import NoGoodHead, Present
 from rflow.indexer.ports import NodePort, Pin, PinKind, StoredNetwork
 from rflow.schemas.project import Project
-from rflow.schemas.project.subscriptions import Factory, Source, Subscription
+from rflow.schemas.project.subscriptions import NO_CONTRACT, CallSource, Factory, Source, Subscription
 
 
 class Deployments:
@@ -20,7 +20,8 @@ class Deployments:
         self._found: dict[frozenset[str], int] = {}
 
     async def of_source(self, source: Source) -> int:
-        emitters = source.emitters
+        """An address that is not a contract's has had transactions since before it had any code."""
+        emitters = None if isinstance(source, CallSource) and source.contract == NO_CONTRACT else source.emitters
         addresses = emitters.addresses if isinstance(emitters, Factory) else emitters
         return await self.of(addresses) if isinstance(addresses, frozenset) else 0
 

@@ -1,4 +1,4 @@
-"""Turns a chunk's logs into records, in chain order and in segments of whole blocks. No I/O."""
+"""Turns a reading's logs and calls into records, in chain order and in segments of whole blocks. No I/O."""
 
 import operator
 from collections import defaultdict
@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from rflow.abi import DecodeError
 from rflow.abi.decoding import LogDecoder
-from rflow.indexer.chain import Block, Chunk, NodeLog
+from rflow.indexer.chain import Block, NodeLog
 from rflow.indexer.fetch.children import Children
+from rflow.indexer.fetch.chunks import of_logs
+from rflow.indexer.fetch.reading import Reading
+from rflow.indexer.publish.call_records import decoded_digits, with_calls
 from rflow.runtime import health, metrics
 from rflow.schemas.keys import event_id
 from rflow.schemas.project import Network
@@ -43,7 +46,7 @@ class Routes:
         emitting = {address.lower() for address in {log.address for block in logs for log in block}}
         self.anywhere: dict[str, list[Route]] = defaultdict(list)
         self.at: dict[tuple[str, str], list[Route]] = defaultdict(list)
-        for source in sources:
+        for source in {source.plain_id: source for source in of_logs(sources)}.values():
             event = source.event
             emitters = source.emitters
             counts = _counts(source, children)
@@ -72,19 +75,23 @@ class Decoder:
         self._children = children
         self._epoch = epoch
 
-    def segments(self, chunk: Chunk, sources: Sequence[Source]) -> Iterator[tuple[Records, Block]]:
+    def segments(self, reading: Reading) -> Iterator[tuple[Records, Block]]:
         """Each segment's records and its last block. The last segment ends where the chunk does."""
-        routes = Routes(sources, self._children, chunk.logs.values())
+        chunk = reading.chunk
+        routes = Routes(reading.sources, self._children, chunk.logs.values())
         records = Records()
         last = chunk.end
         digits = 0
-        for number in sorted(chunk.logs):
-            found = self._block(chunk.logs[number], chunk.blocks[number], routes)
+        for number in sorted(chunk.logs.keys() | reading.calls.keys()):
+            logs = chunk.logs.get(number, [])
+            found = self._block(logs, chunk.blocks[number], routes)
+            if calls := reading.calls.get(number):
+                found = with_calls(self._network, self._epoch, reading.sources, calls, logs, found)
             if records and (len(records) + len(found) > SEGMENT_LOGS or digits > SEGMENT_DIGITS):
                 yield records, last
                 records = []
                 digits = 0
-            digits += sum([len(log.data) for log in chunk.logs[number]])
+            digits += sum([len(log.data) for log in logs]) + (decoded_digits(calls) if calls else 0)
             records += found
             last = chunk.blocks[number]
         yield records, chunk.end

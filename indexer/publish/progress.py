@@ -58,8 +58,8 @@ class Closer:
 def close_segments(decoder: Decoder, reading: Reading, at_end: Progress) -> Iterator[tuple[Records, Progress]]:
     """Each segment's records, and the progress record that closes it. `at_end` is that of the last block."""
     first = reading.chunk.span.first
-    sources = [source.id for source in reading.sources]
-    for records, last in decoder.segments(reading.chunk, reading.sources):
+    sources = list(dict.fromkeys(each for source in reading.sources for each in (source.plain_id, source.id)))
+    for records, last in decoder.segments(reading):
         progress = at_end if last.number == at_end.block_number else _earlier(at_end, last)
         yield records, replace(progress, from_block=first, count=len(records), sources=sources)
         first = last.number + 1

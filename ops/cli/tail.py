@@ -16,7 +16,7 @@ def command(
     from_start: Annotated[bool, typer.Option("--from-start", help="Begin at the oldest record kept.")] = False,
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Stop after this many.")] = None,
 ) -> None:
-    """Follow decoded logs, or runs as they are claimed.
+    """Follow decoded logs and transactions, or runs as they are claimed.
 
     Example: rflow tail logs --network ethereum
     """
@@ -51,6 +51,7 @@ def _line(record: dict[str, Any]) -> str:
             return cell(f"{record['workflow']}  {record['key']}")
         case "reorg":
             return cell(f"{record['network']}  reorg: {record['depth']} blocks above {record['fork_block']} taken back")
-    args = " ".join(f"{name}={cell(value)}" for name, value in record.get("args", {}).items())
+    own = [(name, record[name]) for name in ("from", "to", "value", "status") if name in record]
+    args = " ".join(f"{name}={cell(value)}" for name, value in (*own, *record.get("args", {}).items()))
     place = f"{record['network']} {record['block_number']}  {record['contract']}.{record['name']}"
     return cell(f"{place}  {args or record.get('flaw', '')}  {record['tx_hash']}")

@@ -59,7 +59,8 @@ def _print_summary(verdicts: list[dict[str, Any]]) -> None:
 def _print_verdict(verdict: dict[str, Any]) -> None:
     from rflow.ops.cli.output import cell
 
-    log = f" ({verdict['event']}, log {verdict['log_index']} on {verdict['network']})" if verdict["event"] else ""
+    place = f"log {verdict['log_index']}" if verdict["call_index"] is None else f"call {verdict['call_index']}"
+    log = f" ({verdict['event']}, {place} on {verdict['network']})" if verdict["event"] else ""
     print(cell(f"{verdict['workflow']}: {verdict['outcome']}{log}: {verdict['detail']}"))
     for path, value in verdict["values"].items():
         print(f"  {cell(path)} = {cell(value)}")

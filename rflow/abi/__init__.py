@@ -4,7 +4,19 @@ from rflow.abi.builtin import BUILTIN_ABIS, builtin_abi
 from rflow.abi.contract import Abi
 from rflow.abi.decoding import DecodeError
 from rflow.abi.documents import parse_abi
-from rflow.abi.entries import Event, Function
+from rflow.abi.entries import ANY_CALL, Event, Function, Invocation
 from rflow.abi.params import AbiKind, Param
 
-__all__ = ["BUILTIN_ABIS", "Abi", "AbiKind", "DecodeError", "Event", "Function", "Param", "builtin_abi", "parse_abi"]
+__all__ = [
+    "ANY_CALL",
+    "BUILTIN_ABIS",
+    "Abi",
+    "AbiKind",
+    "DecodeError",
+    "Event",
+    "Function",
+    "Invocation",
+    "Param",
+    "builtin_abi",
+    "parse_abi",
+]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from rflow.abi.decoding import DecodeError
-from rflow.abi.entries import AbiEntry, CustomError, Event, Function, UnusableEntry
+from rflow.abi.entries import AbiEntry, CustomError, Event, Function, Invocation, UnusableEntry
 from rflow.abi.params import Param, brief
 from rflow.abi.reading import read_entry
 from rflow.errors import UserError
@@ -93,6 +93,11 @@ class Abi:
         if not fitting:
             raise UserError(f"function {found[0].name} does not take {arity} arguments. The ABI has: {_listed(found)}")
         return _only(fitting, "function")
+
+    def invocation(self, name_or_signature: str) -> Invocation:
+        function = self.function(name_or_signature)
+        namesakes = sum(_folded(other.name) == _folded(function.name) for other in self.functions)
+        return Invocation(function.name, function.inputs, overloaded=namesakes > 1)
 
     def _refuse_unusable(self, noun: str, name: str) -> None:
         for entry in self.unusable:

@@ -104,6 +104,41 @@ class Event(AbiEntry):
 
 
 @dataclass(frozen=True)
+class Invocation(Event):
+    """A call of one function or, without `of_function`, any call at all.
+
+    It stands where an event would, so that whatever stores, types and exports logs does the same for transactions.
+    """
+
+    of_function: bool = True
+
+    @cached_property
+    def signature(self) -> str:
+        """Never equal to an event's."""
+        return f"function {self.name}{canonical_list(self.inputs)}" if self.of_function else self.name
+
+    @cached_property
+    def declaration(self) -> str:
+        return f"function {self.name}{declared_list(self.inputs)}" if self.of_function else self.name
+
+    @cached_property
+    def selector(self) -> bytes:
+        return Function(self.name, self.inputs).selector if self.of_function else b""
+
+    @cached_property
+    def prefix(self) -> str:
+        """What the input of such a call begins with."""
+        return "0x" + self.selector.hex()
+
+    def decode_input(self, data: str) -> tuple[dict[str, Any], str | None]:
+        """The wire arguments and what was repaired. Raises `DecodeError`."""
+        return self.decode([self.prefix], "0x" + data[len(self.prefix) :]) if self.inputs else ({}, None)
+
+
+ANY_CALL = Invocation("transaction", (), of_function=False)
+
+
+@dataclass(frozen=True)
 class Function(AbiEntry):
     outputs: tuple[Param, ...] = ()
     mutability: str = "nonpayable"

@@ -88,11 +88,16 @@ def _identity(step: str, waits: dict[str, WaitFor]) -> Hashable:
 
 
 def _events(subscription: Subscription) -> Hashable:
-    return subscription.network, frozenset(source.id for source in subscription.sources), _text(subscription.where)
+    return (
+        subscription.network,
+        frozenset(source.plain_id for source in subscription.sources),
+        _text(subscription.where),
+    )
 
 
 def _wants(subscription: Subscription) -> Hashable:
-    return _events(subscription), subscription.confirmations, subscription.start
+    with_tx = any(source.with_tx for source in subscription.sources)
+    return _events(subscription), subscription.confirmations, subscription.start, with_tx
 
 
 def _text(where: Expression | None) -> str | None:

@@ -133,7 +133,7 @@ class LogSink:
 
     async def _write_rows(self, conn: Connection, effects: Sequence[Effect]) -> None:
         fresh: list[Log] = []
-        for effect in effects:
+        for effect in [each for each in effects if type(each) in (Rows, Reorg, Gap)]:
             if isinstance(effect, Rows):
                 await self._event_tables.set_aside(conn, effect.undecoded)
                 if effect.fresh:

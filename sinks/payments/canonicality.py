@@ -2,11 +2,12 @@
 
 - A record on a topic is only a claim. The log must be in its transaction's receipt, in a canonical block, with the
   same id, emitter, topics and arguments, and its emitter must be one that the project watches.
+- A transaction must be in that block with the same parties, value, status and arguments, and fit its own workflow.
 - A node may lag or lie, so a log that is not found is never a verdict: the payment waits, or is tried again.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,15 +15,19 @@ from typing import Any
 from rflow.abi import Abi, DecodeError
 from rflow.clients.rpc import RpcError
 from rflow.errors import TransientError
+from rflow.indexer.fetch.chunks import of_logs
+from rflow.indexer.ports import Unsettled
 from rflow.runtime.tasks import together
-from rflow.schemas.keys import ZERO_HASH, digest, event_id
+from rflow.schemas.keys import ZERO_HASH, digest, event_id, workflow_in
 from rflow.schemas.project import Project
 from rflow.schemas.project.lists import ListedAddresses
-from rflow.schemas.project.subscriptions import Factory
+from rflow.schemas.project.subscriptions import CallSource, Emitters, Factory
+from rflow.schemas.records import is_call
 from rflow.sinks.payments.chain import FeeBlock, PaymentNode, Receipt, ReceiptLog
 from rflow.sinks.payments.errors import Deferred
 from rflow.sinks.payments.orders import Order
 from rflow.sinks.payments.store import PaymentStore
+from rflow.sinks.payments.transaction_checks import has_call, has_tx
 
 Event = Mapping[str, Any]
 
@@ -70,7 +75,7 @@ class CanonicalityCheck:
                 return None
             if block is None or (confirmed is not None and block.height > confirmed):
                 return None
-            await self._check_emitter(event)
+            await (self._check_parties(event, order) if is_call(event) else self._check_emitter(event))
             found.append(EventBlock(chain, block))
         return found
 
@@ -80,9 +85,8 @@ class CanonicalityCheck:
             chain = self._chain_of(event)
             asked_at = time.monotonic()
             block, receipt = await _block_and_receipt(event, chain, since)
-            if not (
-                block and _is_block(block, event["block_hash"]) and await self._is_in(block, event, receipt, chain)
-            ):
+            same = block if _is_block(block, event["block_hash"]) else None
+            if not (same and await self._is_in(same, event, receipt, chain, since)):
                 return
         if events:
             chain.try_another_endpoint(asked_at)
@@ -108,7 +112,13 @@ class CanonicalityCheck:
                 f"nothing was sent: the trigger's block {event['block_hash']} is not on the node's chain. "
                 "The step waits until the event moves or the run is orphaned"
             )
-        if await self._is_in(block, event, receipt, chain):
+        try:
+            is_there = await self._is_in(block, event, receipt, chain, since)
+        except Unsettled:
+            if not young:
+                raise
+            is_there = False
+        if is_there:
             if order.max_age_seconds is not None and event["block_timestamp"] > int(block.timestamp, 16):
                 raise TransientError(f"nothing was sent: block {block.height} is older than the run's trigger says")
             return block
@@ -127,7 +137,7 @@ class CanonicalityCheck:
         if not _is_block(block, event["block_hash"]):
             moved = await chain.block(int(receipt.block_number, 16)) if receipt and receipt.block_number else None
             block = moved if receipt and _is_block(moved, receipt.block_hash) else None
-        if block and await self._is_in(block, event, receipt, chain):
+        if block and await self._is_in(block, event, receipt, chain, since):
             return block
         chain.try_another_endpoint(asked_at)
         raise TransientError(
@@ -135,34 +145,64 @@ class CanonicalityCheck:
             "or the chain never had it"
         )
 
-    async def _is_in(self, block: FeeBlock, event: Event, receipt: Receipt | None, chain: PaymentNode) -> bool:
+    async def _is_in(
+        self, block: FeeBlock, event: Event, receipt: Receipt | None, chain: PaymentNode, since: float
+    ) -> bool:
         """The block's logs stand in where there is no receipt, as for a system log or an old transaction."""
-        if (contract := self._project.contracts.get(event["contract"])) is None:
+        contract = self._project.contracts.get(event["contract"])
+        if is_call(event):
+            return await has_call(event, block, chain, contract.abi if contract else None, since)
+        if contract is None:
             raise TransientError(f"nothing was sent: the project no longer has the contract {event['contract']}")
         if receipt and _is_block(block, receipt.block_hash):
             logs = receipt.logs
         else:
             logs = await chain.block_logs(block.hash, event["tx_hash"], event["address"])
         log = _log_of(event, logs, chain.network.chain_id, block.height)
-        return log is not None and _decodes_to(log, event, contract.abi)
+        if log is None or not _decodes_to(log, event, contract.abi):
+            return False
+        return "tx" not in event or await has_tx(event, block, chain, since)
 
     async def _check_emitter(self, event: Event) -> None:
         """Anyone can deploy a contract that emits the same event. A contract that is no longer watched has no list."""
         network = event["network"]
         address = event["address"]
-        sources = self._project.sources_on(network)
+        sources = of_logs(self._project.sources_on(network))
         watched = {source.emitters for source in sources if source.contract == event["contract"]}
-        for emitters in watched:
+        if watched and not await self._is_among(watched, address, event):
+            raise TransientError(f"nothing was sent: {address} is not an address of {event['contract']} on {network}")
+
+    async def _check_parties(self, event: Event, order: Order) -> None:
+        """Anyone can send a transaction. A workflow that no longer watches such transactions has no filter."""
+        workflow = workflow_in(order.run_key)
+        own = (each for each in self._project.subscriptions_on(event["network"]) if each.owner == workflow)
+        alike = [
+            source
+            for subscription in own
+            for source in subscription.sources
+            if isinstance(source, CallSource) and source.event.name == event["name"]
+        ]
+        for source in (source for source in alike if source.may_yield(event)):
+            is_callee = await self._is_among([source.emitters], event["to"] or "", event)
+            if is_callee and await self._is_among(source.senders, event["from"], event):
+                return
+        if alike:
+            raise TransientError(
+                f"nothing was sent: {workflow} does not watch a call from {event['from']} to {event['to']} "
+                f"that has {event['status']}"
+            )
+
+    async def _is_among(self, parties: Iterable[Emitters], address: str, event: Event) -> bool:
+        for emitters in parties:
             if isinstance(emitters, Factory):
-                if await self._store.is_child(network, emitters.id, address):
-                    return
+                if await self._store.is_child(event["network"], emitters.id, address):
+                    return True
             elif isinstance(emitters, ListedAddresses):
                 if emitters.has(address, event["block_number"]):
-                    return
+                    return True
             elif emitters is None or address in emitters:
-                return
-        if watched:
-            raise TransientError(f"nothing was sent: {address} is not an address of {event['contract']} on {network}")
+                return True
+        return False
 
 
 async def _block_and_receipt(event: Event, chain: PaymentNode, since: float) -> tuple[FeeBlock | None, Receipt | None]:

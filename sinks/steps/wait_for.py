@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from rflow.expr import Type
 from rflow.schemas.project import Project
-from rflow.schemas.project.loader.events import Mention
-from rflow.schemas.project.loader.nodes import Node, needed
+from rflow.schemas.project.loader.mentions import read_awaited
+from rflow.schemas.project.loader.nodes import Node
 from rflow.schemas.project.loader.scopes import about_event, event_type, optional_condition
-from rflow.schemas.project.loader.sections import Apart, Section, gathered, optional, required
+from rflow.schemas.project.loader.sections import Apart, Section, optional
 from rflow.schemas.project.loader.step_kind import StepKind, StepPlace
 from rflow.schemas.project.loader.values import Duration
-from rflow.schemas.project.loader.workflow_shapes import AwaitedEventShape, Condition
+from rflow.schemas.project.loader.workflow_shapes import AwaitedEventShape, AwaitedTransactionShape, Condition
 from rflow.schemas.project.steps import WaitFor
 from rflow.schemas.project.subscriptions import Purpose, Start, Subscription
 from rflow.sinks.engine.action import Attempt, Park, StepAction, StepResult
@@ -21,7 +21,8 @@ from rflow.sinks.engine.inputs import Context, Inputs
 
 
 class WaitForShape(Section):
-    event: Apart[AwaitedEventShape] = required("The event to wait for.")
+    event: Apart[AwaitedEventShape] = optional("The event to wait for.")
+    transaction: Apart[AwaitedTransactionShape] = optional("The transaction to wait for, in place of an event.")
     timeout: Duration | None = optional("How much block time to wait.")
     where: Apart[Condition] = optional("The same as inside `event`.")
     confirmations: Apart[str | int] = optional("The same as inside `event`.")
@@ -34,9 +35,7 @@ class WaitForStep(WaitFor, StepAction):
     @classmethod
     def load(cls, node: Node, place: StepPlace) -> Self:
         wait = WaitForShape.at(node)
-        event = gathered(node, ("where", "confirmations"))
-        shape = AwaitedEventShape.at(event) if event.given else needed(None)
-        mention = Mention(event, place.catalog)
+        event, shape, mention = read_awaited(node, place.catalog)
         where = optional_condition(event, "where", about_event(place.scope, "event", event=event_type(mention.events)))
         # A filter that reads nothing of the run is applied once, by the subscription, and not for each run.
         shared = where is None or all(path[0] in ("event", "constants", "lists") for path in where.paths)
@@ -55,7 +54,7 @@ class WaitForStep(WaitFor, StepAction):
 
     @property
     def output_type(self) -> Type:
-        return event_type([source.event for source in self.subscriptions[0].sources])
+        return event_type(list(dict.fromkeys(source.event for each in self.subscriptions for source in each.sources)))
 
     def with_subscriptions(self, subscriptions: tuple[Subscription, ...]) -> Self:
         return replace(self, subscriptions=subscriptions)
@@ -94,4 +93,4 @@ def _warn_of_gaps(node: Node, subscriptions: Sequence[Subscription], trigger: Se
         node.warn(f"the trigger starts in the past, but {', '.join(late)} is read from now on; give a start_block")
 
 
-KIND = StepKind("wait_for", "Waits for a later event.", WaitForShape, action=WaitForStep)
+KIND = StepKind("wait_for", "Waits for a later event or transaction.", WaitForShape, action=WaitForStep)

@@ -35,7 +35,8 @@ async def _create(conn: Connection, table: Table) -> None:
     # Indexes and tables share a namespace. No event's name has a dot, so these names cannot clash with a table's.
     key, index = (Identifier(fitted(f"{table.name}.{purpose}")) for purpose in ("key", "time"))
     columns = SQL(", ").join(map(_definition, table.columns))
-    await conn.execute(_statement("create_table", table=identifier(table), columns=columns, key=key))
+    position = Identifier(table.position)
+    await conn.execute(_statement("create_table", table=identifier(table), columns=columns, key=key, position=position))
     await conn.execute(_statement("create_time_index", table=identifier(table), index=index))
 
 

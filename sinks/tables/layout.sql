@@ -16,7 +16,7 @@ CREATE SCHEMA {schema};
 
 -- name: create_table
 -- The table of one event. Its key also serves reorgs, which delete by network and block.
-CREATE TABLE {table} ({columns}, CONSTRAINT {key} PRIMARY KEY (network, block_number, log_index, tx_hash));
+CREATE TABLE {table} ({columns}, CONSTRAINT {key} PRIMARY KEY (network, block_number, {position}, tx_hash));
 
 -- name: create_time_index
 -- Rows arrive in time order, so BRIN serves time windows at almost no cost to writes.

@@ -11,14 +11,14 @@ from typing import Any, cast
 
 from rflow.abi import AbiKind, Param
 from rflow.schemas import exact_json
-from rflow.schemas.records import Log
+from rflow.schemas.records import Log, Transaction
 from rflow.schemas.tables import Table
 
 RowWriter = Callable[[Sequence[Log]], bytes]
 
 _YEAR_10000 = 253_402_300_800
 
-# The fields after the arguments are in the order of LOG_COLUMNS.
+# The fields after the arguments are in the order of LOG_COLUMNS or CALL_COLUMNS.
 _SOURCE = r"""
 def write_rows(logs):
     rows = []
@@ -33,7 +33,7 @@ def write_rows(logs):
         except KeyError:
             args = dict(zip(names, args.values(), strict=True))
             values = f"{values}"
-        rows.append(f"{{values}}{{log.address}}\t{{network}}\t{{log.tx_hash}}\t{{log.log_index}}\t{{block}}")
+        rows.append(f"{{values}}{call}{{log.address}}\t{{network}}\t{{log.tx_hash}}\t{{log.log_index}}\t{{block}}")
     return "".join(rows).encode()
 """
 
@@ -46,9 +46,14 @@ def row_writer(table: Table) -> RowWriter:
     params = [column.argument for column in table.columns if column.argument]
     values = "".join(f"{{{_conversion(param)}(args[name{place}])}}\\t" for place, param in enumerate(params))
     scope: dict[str, Any] = {f"name{place}": param.name for place, param in enumerate(params)}
-    scope.update(names=[param.name for param in params], text=_text, jsonb=_jsonb, timestamp=_timestamp)
-    exec(_SOURCE.format(values=values), scope)
+    scope.update(names=[param.name for param in params], text=_text, jsonb=_jsonb, timestamp=_timestamp, call=_call)
+    exec(_SOURCE.format(values=values, call="{call(log)}" if table.of_calls else ""), scope)
     return cast(RowWriter, scope["write_rows"])
+
+
+def _call(call: Transaction) -> str:
+    fields = (call.sender, call.to, call.value, call.status, call.gas_used, call.selector, call.call_type, call.id)
+    return "".join("\\N\t" if field is None else f"{_text(field)}\t" for field in fields)
 
 
 def _conversion(param: Param) -> str:

@@ -98,9 +98,9 @@ def _refuse_shared_tables(in_order: list[_TableTarget]) -> None:
             )
 
 
-def _on(table: Identifier, query: str) -> str:
+def _on(table: Identifier, query: str, **names: str) -> str:
     """Puts a table's name into a statement that has parameters, escaping any % in the name."""
-    return QUERIES[query].format(table=table.as_string().replace("%", "%%"))
+    return QUERIES[query].format(table=table.as_string().replace("%", "%%"), **names)
 
 
 async def _attempt(conn: Connection, batches: _Batches) -> str | None:
@@ -124,7 +124,7 @@ async def _unstored(conn: Connection, batches: _Batches) -> _Batches:
     remaining = []
     for target, logs in batches:
         by_key = {(log.block_number, log.log_index, log.tx_hash): log for log in logs}
-        query = _on(identifier(target.table), "stored_keys")
+        query = _on(identifier(target.table), "stored_keys", position=target.table.position)
         for key in await fetch_all(conn, query, (logs[0].network, list({log.block_number for log in logs}))):
             by_key.pop(key, None)
         if by_key:

@@ -15,7 +15,7 @@ ORDER BY schema_name COLLATE "C", table_name COLLATE "C";
 
 -- name: stored_keys
 -- The keys that a table already holds in some blocks.
-SELECT block_number, log_index, tx_hash FROM {table} WHERE network = %s AND block_number = ANY(%s::bigint[]);
+SELECT block_number, {position}, tx_hash FROM {table} WHERE network = %s AND block_number = ANY(%s::bigint[]);
 
 -- name: copy_rows
 -- Takes the text that rows.py writes.

@@ -13,7 +13,7 @@ from rflow.expr import EvaluationError
 from rflow.schemas import keys
 from rflow.schemas.project.subscriptions import Phase, Purpose, SettlingSubscription, Subscription
 from rflow.schemas.project.workflows import Handler, Workflow
-from rflow.schemas.records import Event, Reorg
+from rflow.schemas.records import Event, Reorg, substance_of
 from rflow.schemas.runs import NewRun
 from rflow.streams.firings.claims import IN_DOUBT, Changes, Claim, Loss, Standing
 from rflow.streams.firings.firing import Firing
@@ -51,7 +51,7 @@ class Ledger:
 
     def is_new(self, subscription: Subscription, output: Seen | Due) -> bool:
         """Whether the event is undecided. If it is not, this takes note of it having come back."""
-        known = [claim for key in keys_for(subscription, output) if (claim := self._claims.get(key))]
+        known = list(filter(None, map(self._claims.get, keys_for(subscription, output))))
         for claim in known + self._of_dropped_phases(subscription, output) if self._in_doubt else known:
             self._sighted(claim, subscription, output)
         return not known and output.event["block_number"] > self._floors.get(
@@ -116,7 +116,7 @@ class Ledger:
         """Worked out once for a log, however many workflows match it. Keeping `args` keeps its id from being reused."""
         args = event["args"]
         if id(args) not in self._digests:
-            self._digests[id(args)] = args, keys.digest(args)
+            self._digests[id(args)] = args, keys.digest(substance_of(event))
         return self._digests[id(args)][1]
 
     def _of_dropped_phases(self, subscription: Subscription, output: Seen | Due) -> list[Claim]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from rflow.schemas.keys import owner_in, purpose_in
 from rflow.schemas.project.subscriptions import Purpose, Subscription
@@ -26,10 +27,12 @@ def route(matcher: Matcher, effects: Iterable[Effect]) -> Routed:
     correlating = {
         subscription.owner for subscription in matcher.cursors.timed if subscription.purpose is Purpose.OPERATOR
     }
+    destination = cache(lambda key: _destination(routed, matcher.subscriptions[key]))
     for effect in effects:
+        if isinstance(effect, (Due, Seen, Watermark)):  # far quicker than `match`, and true of nearly all
+            destination(effect.subscription).append(effect)
+            continue
         match effect:
-            case Seen() | Due() | Watermark():
-                _destination(routed, matcher.subscriptions[effect.subscription]).append(effect)
             case Reached():
                 for outputs in (routed.direct, *(routed.correlated[name] for name in correlating)):
                     outputs.append(effect)

@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from rflow.schemas.keys import plain_source_id
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.records import DepthWatermark, Progress, Reorg
 from rflow.streams.matching.clock import BEFORE_GENESIS, Clock
@@ -109,6 +110,15 @@ class Cursors:
             self.save(key)
         self.rejoin()
 
+    def step_back(self, subscription: str, block: int) -> None:
+        """Makes the subscription see the blocks from this one on again. It has released no match of them."""
+        cursor = self._all[subscription]
+        cursor.next_block = min(self.position(subscription), block)
+        cursor.live_from = None
+        cursor.decided = min(cursor.decided, block - 1)
+        cursor.finished = False
+        self._place(subscription)
+
     def save(self, subscription: str) -> None:
         if (value := msgspec.to_builtins(self._all[subscription])) != self._table.get(subscription):
             self._table[subscription] = value
@@ -129,7 +139,8 @@ class Cursors:
             cursor.decided = cursor.decided if cursor.end is None else min(cursor.decided, cursor.end)
         if cursor.sources != sources:
             cursor.live_from = None
-        if start < cursor.start or (cursor.sources != sources and subscription.start != "latest"):
+        other_events = set(map(plain_source_id, cursor.sources)) != set(map(plain_source_id, sources))
+        if start < cursor.start or (other_events and subscription.start != "latest"):
             whole = cursor.next_block is None and cursor.sources == sources
             cursor.next_block = start
             cursor.live_from = min(cursor.start, self._clock.block_number + 1) if whole else None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 from rflow.schemas.project.subscriptions import Phase
+from rflow.schemas.records import Event
 from rflow.streams.matching.outputs import Due
 
 
@@ -23,6 +24,11 @@ class Holding:
     def blocks_held(self, subscription: str, above: int = -1) -> int:
         held = (self._blocks.get((subscription, phase), []) for phase in Phase)
         return sum(len(blocks) - bisect_right(blocks, above) for blocks in held)
+
+    def events(self, subscription: str) -> Iterator[Event]:
+        for phase in Phase:
+            for block in self._blocks.get((subscription, phase), ()):
+                yield from (match["event"] for match in self._table[_key(subscription, phase, block)]["matches"])
 
     def hold(self, subscription: str, phase: Phase, block: int, matches: list[dict[str, Any]]) -> None:
         key = _key(subscription, phase, block)

@@ -71,7 +71,7 @@ class Matcher:
         self._holding = Holding(tables.held_events)
         self._backfills = BackfillRequests(tables.backfills, self.clock)
         self._filter = LogFilter(self.subscriptions.values())
-        self._ranks = {key: rank for rank, key in enumerate(self.subscriptions)}
+        self._turns = {each.id: _turns(each, rank) for rank, each in enumerate(self.subscriptions.values())}
         self._ordered = {
             subscription for subscription in self.subscriptions.values() if self._depends_on_order(subscription)
         }
@@ -100,8 +100,18 @@ class Matcher:
         )
         for key in self.cursors.served:
             self._holding.confine(key, self.cursors[key].start, self.cursors[key].end)
+            self._read_again_for_tx(self.subscriptions[key])
         self._backfills.forget()
         return list(self._conclude([]))
+
+    def _read_again_for_tx(self, subscription: Subscription) -> None:
+        """Matches that were held before an edit began to read `tx` lack it, so their blocks are asked for again."""
+        if needing := {(source.contract, source.event.name) for source in subscription.sources if source.with_tx}:
+            held = self._holding.events(subscription.id)
+            lacking = (each for each in held if "tx" not in each and (each["contract"], each["name"]) in needing)
+            if (first := min((each["block_number"] for each in lacking), default=None)) is not None:
+                self._holding.drop_above(first - 1, only=subscription.id)
+                self.cursors.step_back(subscription.id, first)
 
     def knows_reorgs_before(self, item: Segment | Reorg) -> bool:
         last = item.reorg_generation - 1 if isinstance(item, Reorg) else item.progress.reorg_generation
@@ -163,7 +173,7 @@ class Matcher:
         for subscription, event, error in self._filter.sift(logs):
             found[subscription, event["block_number"]].append({"event": event, "error": error})
         matched = [
-            (subscription, block, matches)
+            (subscription, block, _each_once(matches) if len(subscription.sources) > 1 else matches)
             for (subscription, block), matches in found.items()
             if self._heeds(subscription, block)
         ]
@@ -203,10 +213,9 @@ class Matcher:
     def _turn(self, due: Due) -> tuple[int, ...]:
         """A sort key: the order in which matches would become due if blocks came one at a time."""
         event: Event = due.event
-        depth = self.subscriptions[due.subscription].confirmations
-        wait = depth if isinstance(depth, int) and due.phase is Phase.CONFIRMED else 0
-        place = (event["block_number"], event["tx_index"], event["log_index"])
-        return (event["block_number"] + wait, *place, self._ranks[due.subscription], due.phase is Phase.CONFIRMED)
+        wait, rank = self._turns[due.subscription][due.phase]
+        block = event["block_number"]
+        return block + wait, block, event["tx_index"], event["log_index"], event.get("call_index", 0), rank
 
     def _forget_far_ahead(self) -> None:
         for key, cursor in self.cursors.behind.items():
@@ -246,3 +255,14 @@ class Matcher:
         if subscription.purpose is Purpose.DIRECT and not isinstance(subscription, SettlingSubscription):
             return self._project.workflows[subscription.owner].throttle is not None
         return subscription.needs_watermarks
+
+
+def _each_once(matches: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Two contracts of one subscription may share an address, and so yield the same event."""
+    return list({match["event"]["id"]: match for match in matches}.values())
+
+
+def _turns(subscription: Subscription, rank: int) -> dict[Phase, tuple[int, int]]:
+    """For each phase, the blocks that a match waits, and its place among the matches of one log."""
+    depth = subscription.confirmations if isinstance(subscription.confirmations, int) else 0
+    return {phase: (depth, 2 * rank + 1) if phase is Phase.CONFIRMED else (0, 2 * rank) for phase in Phase}

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rflow.schemas.parts import Joiner
-from rflow.schemas.records import DepthWatermark, Log, LogRecord, Part, Progress, Reorg, Undecoded
+from rflow.schemas.records import DepthWatermark, Log, LogRecord, Part, Progress, Reorg, Transaction, Undecoded
 
 HISTORY_BLOCKS = 200  # a segment this far below the head is not news on any chain
 
@@ -26,7 +26,7 @@ def parse_record(value: bytes) -> LogRecord | None:
 @dataclass(frozen=True)
 class Segment:
     progress: Progress
-    logs: list[Log]
+    logs: list[Log]  # and transactions
     undecoded: list[Undecoded] = field(default_factory=list)
     partly: list[str] = field(default_factory=list)  # the sources of a segment whose beginning was lost
 
@@ -99,7 +99,7 @@ class Framer:
                 self.open_records += bool(self.open_records)
                 continue
             self.open_records += 1
-            if type(record) is Log:
+            if type(record) is Log or type(record) is Transaction:
                 self._logs.append(record)
             elif type(record) is Undecoded:
                 self._undecoded.append(record)

@@ -1,54 +1,22 @@
 """The `event` trigger: a run for each log that passes the filter."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, Self
-
 from rflow.schemas.project.loader.nodes import Node
-from rflow.schemas.project.loader.sections import Apart, optional
 from rflow.schemas.project.loader.triggers import TriggerKind, TriggerReader
-from rflow.schemas.project.loader.workflow_shapes import (
-    ListedEventShape,
-    ThrottleShape,
-)
-from rflow.schemas.project.subscriptions import Phase, Subscription
-from rflow.streams.operators.triggers import StreamTrigger, SubscriptionEdit, describe_events
-
-_PHASES = {
-    "confirmed": (Phase.CONFIRMED,),
-    "unconfirmed": (Phase.UNCONFIRMED,),
-    "both": (Phase.UNCONFIRMED, Phase.CONFIRMED),
-}
+from rflow.schemas.project.loader.workflow_shapes import ListedEventShape
+from rflow.streams.operators.single import SingleShape, SingleTrigger, read_phases
 
 
-class EventShape(ListedEventShape):
-    run_on: Literal["confirmed", "unconfirmed", "both"] = optional("Fire at depth, at head, or twice.", "confirmed")
-    throttle: Apart[ThrottleShape] = optional("Caps how often the trigger fires.")
+class EventShape(SingleShape, ListedEventShape):
+    pass
 
 
-@dataclass(frozen=True)
-class EventTrigger(StreamTrigger):
+class EventTrigger(SingleTrigger):
     key = "event"
-
-    subscriptions: tuple[Subscription, ...]  # one for each network
-
-    def all_subscriptions(self) -> tuple[Subscription, ...]:
-        return self.subscriptions
-
-    def with_subscriptions(self, edit: SubscriptionEdit) -> Self:
-        return replace(self, subscriptions=edit(self.subscriptions))
-
-    def describe(self) -> str:
-        return describe_events(self.subscriptions)
-
-    def firing_terms(self) -> list[object]:
-        return []
 
 
 def _read(node: Node, reader: TriggerReader) -> EventTrigger:
     shape = EventShape.at(node)
-    if shape.run_on == "both" and shape.confirmations == 0:
-        node["run_on"].warn("with no `confirmations`, both phases fire at head")
-    return EventTrigger(reader.one_event(node, shape, EventTrigger, _PHASES[shape.run_on]))
+    return EventTrigger(reader.one_event(node, shape, EventTrigger, read_phases(node, shape)))
 
 
 KIND = TriggerKind(EventTrigger.key, "Fires on a contract's event.", EventShape, trigger=EventTrigger, read=_read)

@@ -10,7 +10,7 @@ from typing import Any
 
 from rflow.expr import EvaluationError
 from rflow.schemas.project.steps import WaitFor
-from rflow.schemas.records import Event
+from rflow.schemas.records import Event, place_of
 from rflow.streams.matching.outputs import Watermark
 
 NEVER = 2**62  # the deadline of a run with no timeout
@@ -32,14 +32,14 @@ class Waiter:
     context: Mapping[str, Any]  # what the run's expressions see
     since: int  # the first and last block time at which an event can wake it
     deadline: int
-    after: Mapping[str, tuple[int, int]]  # by network, the block and log index of the run's last event
+    after: Mapping[str, tuple[int, ...]]  # by network, the place of the run's last event
 
     @classmethod
     def of(cls, wait: WaitFor, context: Mapping[str, Any], events: Sequence[Event], created_at: int) -> "Waiter":
         """`events` are those that fired the run. A run that has none waits from `created_at`."""
         since = max((event["block_timestamp"] for event in events), default=created_at)
         deadline = NEVER if wait.timeout_seconds is None else since + math.floor(wait.timeout_seconds)
-        after = {event["network"]: _position(event) for event in sorted(events, key=_position)}
+        after = {event["network"]: place_of(event) for event in sorted(events, key=place_of)}
         return cls(wait, context, since, deadline, after)
 
     def judge(self, event: Event, state: Mapping[str, Any] | None = None) -> Ending | None:
@@ -65,7 +65,7 @@ class Waiter:
             return Ending(error=str(error), takes_event=self.wait.where is None)
 
     def _is_in_time(self, event: Event) -> bool:
-        later = _position(event) > self.after.get(event["network"], (-1, -1))
+        later = place_of(event) > self.after.get(event["network"], (-1, -1))
         return later and self.since <= event["block_timestamp"] <= self.deadline
 
 
@@ -82,7 +82,3 @@ def time_of(wait: WaitFor, settled: Mapping[str, Watermark]) -> int:
 def timed_out(time: int) -> Ending:
     reason = "the step's end_block" if time == ENDED else "its timeout"
     return Ending(error=f"no matching event came before {reason}")
-
-
-def _position(event: Event) -> tuple[int, int]:
-    return event["block_number"], event["log_index"]

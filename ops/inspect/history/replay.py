@@ -60,7 +60,10 @@ def confined(project: Project, workflow: Workflow, ranges: Ranges, waits: Collec
         raise UserError(f"{workflow.name} polls or keeps a schedule, so it has no blocks to replay")
     trigger = workflow.trigger.with_subscriptions(confine)
     return replace(
-        project, workflows={workflow.name: replace(workflow, trigger=trigger, handlers=handlers)}, indexes=()
+        project,
+        workflows={workflow.name: replace(workflow, trigger=trigger, handlers=handlers)},
+        indexes=(),
+        exports={},
     )
 
 

@@ -10,7 +10,7 @@ from rflow.clients.kafka import Kafka
 from rflow.schemas.parts import Joiner
 from rflow.schemas.records import Part
 
-SHOWN = (b"log", b"undecoded", b"reorg", b"run")
+SHOWN = (b"log", b"transaction", b"undecoded", b"reorg", b"run")
 
 
 async def follow(kafka: Kafka, topics: Sequence[str], *, from_start: bool) -> AsyncGenerator[dict[str, Any], None]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rflow.ops.inspect.why.evidence import Evidence
 from rflow.ops.inspect.why.receipts import MinedTransaction, NoReceipt
 from rflow.schemas.project.lists import ListedAddresses
-from rflow.schemas.project.subscriptions import Factory, Source, Subscription
+from rflow.schemas.project.subscriptions import CallSource, Factory, Source, Subscription
 from rflow.schemas.records import OTHER_LAYOUT_FLAW
 from rflow.schemas.tables import table_for
 
@@ -21,6 +21,8 @@ class AbsenceCause(StrEnum):
     ORPHANED = "orphaned"
     OTHER_LAYOUT = "other layout"
     UNLISTED_ADDRESS = "unlisted address"
+    OTHER_STATUS = "other status"
+    OTHER_CALLS = "other calls"
     REVERTED = "reverted"
     OTHER_EVENTS = "other events"
     OTHER_NETWORK = "other network"
@@ -68,6 +70,9 @@ def outside(subscription: Subscription, block: int, evidence: Evidence) -> str |
 
 def _causes(subscription: Subscription, evidence: Evidence) -> Iterator[tuple[AbsenceCause, str]]:
     match evidence.answer:
+        case MinedTransaction() as mined if isinstance(subscription.sources[0], CallSource):
+            calls = (source for source in subscription.sources if isinstance(source, CallSource))
+            yield from (_from_transaction(subscription, source, mined, evidence) for source in calls)
         case MinedTransaction(block, reverted=True):
             yield AbsenceCause.REVERTED, f"it reverted in block {block}, so it emitted no logs"
         case MinedTransaction(block, _, logs) as mined:
@@ -90,7 +95,8 @@ def _causes(subscription: Subscription, evidence: Evidence) -> Iterator[tuple[Ab
 def _from_tables(source: Source, evidence: Evidence) -> Iterator[tuple[AbsenceCause, str]]:
     if flaw := evidence.undecoded.get((source.contract, source.event.signature)):
         cause = AbsenceCause.OTHER_LAYOUT if flaw == OTHER_LAYOUT_FLAW else AbsenceCause.UNDECODED
-        yield cause, f"its log did not decode ({flaw}), and is in rflow.raw_logs"
+        what = "input" if isinstance(source, CallSource) else "log"
+        yield cause, f"its {what} did not decode ({flaw}), and is in rflow.raw_logs"
     table = table_for(source.contract, source.event)
     if lost := evidence.orphaned.get((table.schema, table.name)):
         taken = f"its {_name(source)} was in block {lost['block_number']}"
@@ -129,6 +135,37 @@ def _from_logs(
                 "stored: it has been pruned, the project was edited since, or the node left it out of its logs"
             )
             yield AbsenceCause.NOT_STORED, detail
+
+
+def _from_transaction(
+    subscription: Subscription, source: CallSource, mined: MinedTransaction, evidence: Evidence
+) -> tuple[AbsenceCause, str]:
+    unread = outside(subscription, mined.block, evidence)
+    if (tx := mined.tx) is None:
+        return AbsenceCause.NO_ANSWER, f"the node of {subscription.network} gave its receipt, but not the transaction"
+    status = "failed" if mined.reverted else "succeeded"
+    if not any(evidence.includes(each, tx.sender, mined.block) for each in source.senders):
+        mismatch = f"it is from {tx.sender}, which the trigger's `from` does not have"
+    elif not evidence.includes(source.emitters, tx.to, mined.block):
+        mismatch = f"it is to {tx.to}, which the trigger does not watch" if tx.to else "it creates a contract"
+    elif source.event.of_function and tx.selector != source.event.prefix:
+        mismatch = f"its selector is {tx.selector or 'empty'}, and that of {_name(source)} is {source.event.prefix}"
+    elif source.status not in ("any", status):
+        return AbsenceCause.OTHER_STATUS, f"it {status} in block {mined.block}, and `status` is {source.status}"
+    elif unread:
+        return AbsenceCause.NOT_READ, unread
+    else:
+        detail = (
+            f"block {mined.block} has been read, but it is not stored: it has been pruned, or the project was edited"
+        )
+        return AbsenceCause.NOT_STORED, detail
+    if not source.internal:
+        return AbsenceCause.OTHER_CALLS, f"{mismatch}; calls within it count only with `internal: true`"
+    return (
+        (AbsenceCause.NOT_READ, unread)
+        if unread
+        else (AbsenceCause.OTHER_CALLS, f"{mismatch}, and no call within it fits")
+    )
 
 
 def _name(source: Source) -> str:

@@ -12,8 +12,9 @@ from rflow.ops.inspect.why.receipts import MinedTransaction, NodeAnswer
 from rflow.schemas import keys
 from rflow.schemas.exact_json import numbers_as_text
 from rflow.schemas.project import Network, Project
-from rflow.schemas.project.subscriptions import Factory, Source
-from rflow.schemas.records import Event, as_event
+from rflow.schemas.project.lists import ListedAddresses
+from rflow.schemas.project.subscriptions import CallSource, Emitters, Factory, Source
+from rflow.schemas.records import BEFORE_LOGS, CALL_FIELDS, Event, as_event, is_call, tx_fields
 from rflow.schemas.tables import table_for
 from rflow.streams.operators.driver import state_tables
 from rflow.streams.operators.triggers import Row
@@ -33,7 +34,26 @@ class Evidence:
     floors: dict[str, int]
     undecoded: dict[tuple[str, str], str]  # by contract and signature: the flaw
     orphaned: dict[tuple[str, str], dict[str, Any]]  # by the schema and name of the table that lost its logs
-    children: set[tuple[str, str]]  # factory id and address, of the children among its logs' addresses
+    children: set[tuple[str, str]]  # factory id and address, of the children among the addresses in it
+
+    def includes(self, emitters: Emitters, address: str | None, block: int) -> bool:
+        if isinstance(emitters, Factory):
+            return (emitters.id, address) in self.children
+        if isinstance(emitters, ListedAddresses):
+            return emitters.has(address or "", block)
+        return emitters is None or address in emitters
+
+    def events_of(self, source: Source) -> list[Event]:
+        """A table of transactions holds what any source wants, so each picks out its own."""
+        if not isinstance(source, CallSource):
+            return self.events[source.id]
+        return [
+            event
+            for event in self.events[source.id]
+            if source.may_yield(event)
+            and self.includes(source.emitters, event["to"], event["block_number"])
+            and any(self.includes(each, event["from"], event["block_number"]) for each in source.senders)
+        ]
 
     @property
     def block(self) -> int | None:
@@ -49,10 +69,16 @@ async def gather(conn: Connection, project: Project, network: Network, tx_hash: 
     asked = {"network": network.name, "tx_hash": tx_hash, "block": block, "prefixes": prefixes}
     sources = project.sources_on(network.name)
     events = {source.id: await _stored_events(conn, network, source, asked) for source in sources}
+    if isinstance(answer, MinedTransaction) and answer.tx:
+        for event in (event for found in events.values() for event in found):
+            event["tx"] = tx_fields(answer.tx)
     failures = [keys.failure_key(name, event["id"]) for name in names for found in events.values() for event in found]
     operator_rows = await fetch_all(conn, SQL["operator_rows"], asked | {"tables": state_tables(project)})
-    factories = [source.emitters.id for source in sources if isinstance(source.emitters, Factory)]
-    emitters = {"factories": factories, "addresses": list({log.address for log in logs})}
+    factories = [each.id for source in sources for each in source.parties if isinstance(each, Factory)]
+    calls = [event for found in events.values() for event in found if is_call(event)]
+    tx = [tx_fields(answer.tx)] if isinstance(answer, MinedTransaction) and answer.tx else []
+    parties = {each[side] for each in (*calls, *tx) for side in ("from", "to") if each[side]}
+    emitters = {"factories": factories, "addresses": list({log.address for log in logs} | parties)}
     return Evidence(
         answer,
         events,
@@ -73,7 +99,7 @@ async def _stored_events(conn: Connection, network: Network, source: Source, ask
     name = Identifier(table.schema, table.name)
     if not await fetch_value(conn, SQL["exists"], {"table": name.as_string()}):
         return []
-    query = Statement(SQL["rows"]).format(table=name).as_string()
+    query = Statement(SQL["rows"]).format(table=name, position=Identifier(table.position)).as_string()
     events = []
     ordinals = Counter[str]()
     for row, timestamp in await fetch_all(conn, query, asked):
@@ -87,7 +113,7 @@ async def _stored_events(conn: Connection, network: Network, source: Source, ask
         ordinals[address] += 1
         event = as_event(
             {
-                "id": keys.event_id(*parts),
+                "id": row["id"] if table.of_calls else keys.event_id(*parts),
                 "contract": source.contract,
                 "name": source.event.name,
                 "address": address,
@@ -95,11 +121,11 @@ async def _stored_events(conn: Connection, network: Network, source: Source, ask
                 "block_timestamp": timestamp,
                 "network": row["network"],
                 "tx_hash": row["tx_hash"],
-                "log_index": row["log_index"],
+                "log_index": BEFORE_LOGS if table.of_calls else row["log_index"],
                 "block_number": row["block_number"],
                 "block_hash": row["block_hash"],
                 "args": source.event.typed(wire),
             }
         )
-        events.append(event)
+        events.append(event | {name: row[name] for name in CALL_FIELDS if table.of_calls})
     return events

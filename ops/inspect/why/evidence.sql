@@ -3,11 +3,11 @@
 SELECT to_regclass(%(table)s) IS NOT NULL
 
 -- name: rows
--- The transaction's logs in one event table.
+-- The transaction's logs or calls in one event table.
 SELECT to_jsonb(stored), extract(epoch FROM stored.block_timestamp)::bigint FROM {table} AS stored
 WHERE network = %(network)s AND tx_hash = %(tx_hash)s
   AND block_number BETWEEN coalesce(%(block)s::bigint, 0) AND coalesce(%(block)s::bigint, 9223372036854775807)
-ORDER BY block_number, log_index
+ORDER BY block_number, {position}
 
 -- name: claims
 -- Every claim on one of its events.

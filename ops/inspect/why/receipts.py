@@ -1,13 +1,15 @@
 """What a network's node says about a transaction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any
 
 from rflow.clients.rpc import Rpc
 from rflow.errors import PermanentError, TransientError
+from rflow.indexer.calls import NodeTransaction
 from rflow.runtime.tasks import within
 from rflow.schemas.project import Network
+from rflow.schemas.records import Tx
 
 RECEIPT_SECONDS = 5
 
@@ -23,6 +25,7 @@ class MinedTransaction:
     block: int
     reverted: bool
     logs: tuple[EmittedLog, ...]
+    tx: Tx | None = None  # if the project reads transactions
 
 
 class NoReceipt(Enum):
@@ -34,17 +37,20 @@ class NoReceipt(Enum):
 NodeAnswer = MinedTransaction | NoReceipt
 
 
-async def ask_node(network: Network, tx_hash: str) -> NodeAnswer:
+async def ask_node(network: Network, tx_hash: str, *, with_tx: bool = False) -> NodeAnswer:
     try:
         async with Rpc(network) as rpc:
-            return await within(RECEIPT_SECONDS, _ask(rpc, tx_hash))
+            return await within(RECEIPT_SECONDS, _ask(rpc, tx_hash, with_tx))
     except (PermanentError, TransientError, TimeoutError):
         return NoReceipt.UNANSWERED
 
 
-async def _ask(rpc: Rpc, tx_hash: str) -> NodeAnswer:
+async def _ask(rpc: Rpc, tx_hash: str, with_tx: bool) -> NodeAnswer:
     if receipt := await rpc.call("eth_getTransactionReceipt", tx_hash):
-        return _mined(receipt)
+        if isinstance(answer := _mined(receipt), MinedTransaction) and with_tx:
+            sent = await rpc.call("eth_getTransactionByHash", tx_hash, into=NodeTransaction | None)
+            return replace(answer, tx=sent and sent.tx)
+        return answer
     if not (transaction := await rpc.call("eth_getTransactionByHash", tx_hash)):
         return NoReceipt.UNKNOWN
     return (

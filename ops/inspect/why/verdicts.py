@@ -21,9 +21,9 @@ from rflow.runtime.tasks import together
 from rflow.schemas import keys
 from rflow.schemas.exact_json import numbers_as_text
 from rflow.schemas.project import Project
-from rflow.schemas.project.subscriptions import Phase, Subscription
+from rflow.schemas.project.subscriptions import CallSource, Phase, Subscription
 from rflow.schemas.project.workflows import Trigger, Workflow
-from rflow.schemas.records import Event
+from rflow.schemas.records import Event, is_call
 from rflow.streams.firings.claims import Standing
 from rflow.streams.operators.triggers import StatefulTrigger
 
@@ -34,6 +34,7 @@ _BLANK: Verdict = {
     "network": None,
     "event": None,
     "log_index": None,
+    "call_index": None,
     "outcome": None,
     "cause": None,
     "detail": None,
@@ -77,7 +78,9 @@ async def explain(services: Services, tx_hash: str) -> list[Verdict]:
     if pattern is None or not pattern.is_whole:
         raise UserError("a transaction hash is 0x and 64 hex digits")
     networks = [project.networks[name] for name in project.subscribed_networks]
-    answers = await together(ask_node(network, pattern.start) for network in networks)
+    answers = await together(
+        ask_node(network, pattern.start, with_tx=_reads_tx(project, network.name)) for network in networks
+    )
     async with services.database.connection() as conn:
         evidence = {
             network.name: await gather(conn, project, network, pattern.start, answer)
@@ -90,6 +93,10 @@ async def explain(services: Services, tx_hash: str) -> list[Verdict]:
                 verdicts += await _of_workflow(conn, project, workflow, evidence)
     verdicts += [_of_disabled(workflow) for workflow in project.disabled.values() if workflow.trigger_subscriptions]
     return [project.redactor.value(verdict) for verdict in verdicts]
+
+
+def _reads_tx(project: Project, network: str) -> bool:
+    return any(source.with_tx or isinstance(source, CallSource) for source in project.sources_on(network))
 
 
 def _of_disabled(workflow: Workflow) -> Verdict:
@@ -108,14 +115,20 @@ async def _of_workflow(
     for subscription in subscriptions:
         verdicts += _of_unclaimed(workflow.trigger, subscription, evidence[subscription.network])
     if verdicts:
-        return sorted(verdicts, key=lambda each: (each["network"], each["log_index"] is None, each["log_index"] or 0))
+        return sorted(verdicts, key=_turn)
     cause, detail, nearest = explain_absence(subscriptions, evidence)
     outcome = WhyOutcome.ORPHANED if cause is AbsenceCause.ORPHANED else WhyOutcome.NOT_SEEN
     return [_verdict(nearest, None, outcome, detail, cause=cause.value)]
 
 
+def _turn(verdict: Verdict) -> tuple[str, bool, bool, int]:
+    """Calls come first, then logs, then what names neither."""
+    call, log = verdict["call_index"], verdict["log_index"]
+    return verdict["network"], call is None, log is None, call or log or 0
+
+
 def _events(subscription: Subscription, evidence: Evidence) -> dict[str, Event]:
-    return {event["id"]: event for source in subscription.sources for event in evidence.events[source.id]}
+    return {event["id"]: event for source in subscription.sources for event in evidence.events_of(source)}
 
 
 def _claimed(subscription: Subscription, evidence: Evidence) -> Iterator[_ClaimedEvent]:
@@ -247,7 +260,8 @@ def _verdict(subscription: Subscription, event: Event | None, outcome: str, deta
         "workflow": subscription.owner,
         "network": subscription.network,
         "event": event and f"{event['contract']}.{event['name']}",
-        "log_index": event and event["log_index"],
+        "log_index": None if not event or is_call(event) else event["log_index"],
+        "call_index": event and event.get("call_index"),
         "outcome": str(outcome),
         "detail": detail,
         **more,

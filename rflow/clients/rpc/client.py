@@ -20,8 +20,17 @@ from typing import Any, Self, TypeVar, overload
 import aiohttp
 import msgspec
 
-from rflow.clients.rpc.endpoint import BATCH_CALLS, Endpoint, Envelope, Outage, Overwhelmed, Reply, asked_seconds
-from rflow.clients.rpc.refusals import FINALITY_TAGS, LOG_METHODS, Action, Misconfigured, RpcError
+from rflow.clients.rpc.endpoint import (
+    BATCH_CALLS,
+    Endpoint,
+    Envelope,
+    Outage,
+    Overwhelmed,
+    Reply,
+    asked_seconds,
+    nesting_for,
+)
+from rflow.clients.rpc.refusals import FINALITY_TAGS, LOG_METHODS, TRACE_METHODS, Action, Misconfigured, RpcError
 from rflow.clients.rpc.turns import FRONT, Turns
 from rflow.errors import RflowError, TransientError
 from rflow.runtime import metrics
@@ -33,6 +42,7 @@ T = TypeVar("T")
 
 SILENCE_SECONDS = 5.0
 SLOW_METHOD_SILENCE_SECONDS = {"eth_getLogs": 20.0, "eth_getBlockReceipts": 20.0, "eth_call": 10.0}
+SLOW_METHOD_SILENCE_SECONDS |= dict.fromkeys(TRACE_METHODS, 120.0)
 OUTAGE_PATIENCE_SECONDS = 2.0
 RATE_LIMIT_PATIENCE_SECONDS = 30.0
 BACK_OFFS_BEFORE_SHRINKING = 2
@@ -341,8 +351,9 @@ class Rpc:
         if no_block and params[0] in FINALITY_TAGS:
             raise endpoint.lacks_block(method, params[0])
         try:
-            result = msgspec.json.decode(envelope.result, type=into)
-        except msgspec.DecodeError as error:
+            with nesting_for(method):
+                result = msgspec.json.decode(envelope.result, type=into)
+        except (msgspec.DecodeError, RecursionError) as error:
             if no_block:
                 raise endpoint.lacks_block(method, params[0]) from None
             self._count("errors", method)

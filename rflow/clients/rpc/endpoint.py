@@ -5,9 +5,11 @@ No text leaves this module with more of the URL in it than the host and port.
 
 import os
 import re
+import sys
 import time
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,6 +21,7 @@ from rflow.clients.rpc.pacing import Pacing
 from rflow.clients.rpc.refusals import (
     FINALITY_TAGS,
     LONGEST_TEXT,
+    TRACE_METHODS,
     Action,
     Refusal,
     RpcError,
@@ -28,6 +31,7 @@ from rflow.clients.rpc.refusals import (
 from rflow.schemas.masking.redaction import Redactor, host_of, printable, url_secrets
 
 MAX_REPLY_BYTES = 512 * 2**20
+TRACE_LEVELS = 2 * 1025  # calls nest 1,024 deep below a transaction, and each is an object in a list
 BATCH_CALLS = 50
 CONNECT_SECONDS = 3.0
 TRANSFER_SECONDS = 300.0
@@ -108,7 +112,9 @@ class Endpoint:
         self.pacing.sent(len(request) if isinstance(request, list) else 1, sent_at)
         try:
             async with session.post(self._url, data=sent, headers=_HEADERS, timeout=timeout, proxy=self._proxy) as got:
-                return Reply(got.status, got.headers.get("Retry-After", ""), _parse(got, await _read(got)), sent_at)
+                body = await _read(got)
+                with nesting_for(request["method"] if isinstance(request, dict) else ""):
+                    return Reply(got.status, got.headers.get("Retry-After", ""), _parse(got, body), sent_at)
         except aiohttp.ConnectionTimeoutError:
             raise Outage(f"no connection within {CONNECT_SECONDS:g} s") from None
         except TimeoutError:
@@ -165,6 +171,21 @@ def asked_seconds(reply: Reply, message: str) -> float:
         return float(reply.retry_after)
     found = re.search(r"(?:retry|again) (?:in|after) (?:(\d+)m)?(\d+) ?s", message)
     return float(found[1] or 0) * 60 + float(found[2]) if found else 0
+
+
+def nesting_for(method: str) -> AbstractContextManager[None]:
+    """Wraps the parsing of an answer. Anyone can send a transaction whose trace is nested deeper than Python allows."""
+    return _more_recursion(TRACE_LEVELS) if method in TRACE_METHODS else nullcontext()
+
+
+@contextmanager
+def _more_recursion(levels: int) -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + levels)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytearray:

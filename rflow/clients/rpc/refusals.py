@@ -15,6 +15,7 @@ from rflow.errors import PermanentError, TransientError
 
 LONGEST_TEXT = 1000
 LOG_METHODS = frozenset({"eth_getLogs"})
+TRACE_METHODS = frozenset({"debug_traceBlockByHash", "debug_traceBlockByNumber"})
 FINALITY_TAGS = ("safe", "finalized")
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from eth_hash.auto import keccak
 
-from rflow.abi import Abi, AbiKind, Event
+from rflow.abi import Abi
 from rflow.errors import UserError
 from rflow.expr import ADDRESS, Scope, ValueKind, render
 from rflow.expr.errors import ExpressionProblem, choices, shorten
@@ -14,19 +14,19 @@ from rflow.schemas.project import Contract
 from rflow.schemas.project.lists import ADDRESSES, ChangingList, ListedAddresses
 from rflow.schemas.project.loader import values
 from rflow.schemas.project.loader.abis import AbiReader
+from rflow.schemas.project.loader.children import read_children
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.problems import Skipped
 from rflow.schemas.project.loader.scopes import compiled, is_expression
 from rflow.schemas.project.loader.sections import only_key, parsed
 from rflow.schemas.project.loader.shapes import ContractShape, FactoryShape
-from rflow.schemas.project.subscriptions import Factory, Start
+from rflow.schemas.project.subscriptions import Creation, Emitters, Factory, Start
 from rflow.schemas.tables import SCHEMA_PREFIX, fitted
 
-_CHILD_NAMES = ("pool", "pair", "child", "proxy", "instance")
+MAX_FACTORY_LEVELS = 8
+
 _LETTERS = str.maketrans("0123456789abcdefABCDEF", "0" * 10 + "8" * 12)
 _CAPITALS = str.maketrans("0123456789abcdefABCDEF", "0" * 16 + "8" * 6)
-
-Emitters = frozenset[str] | Factory | ListedAddresses | None
 
 
 @dataclass
@@ -59,10 +59,9 @@ def read_contracts(nodes: Mapping[str, Node], networks: Collection[str], scope: 
     for contract in contracts.values():
         with contract.node.checking():
             _read(contract, networks, abis, scope)
+    factories = _Factories(contracts, networks)
     for contract in contracts.values():
-        if contract.node["factory"].given:
-            with contract.node["factory"].checking():
-                _read_factory(contract, contracts, networks)
+        factories.read(contract)
     _check_schemas(nodes)
     _warn_of_idle_blocks(nodes)
     return contracts
@@ -86,11 +85,11 @@ def _read(contract: Declared, networks: Collection[str], abis: AbiReader, scope:
 def _addresses(node: Node, networks: Collection[str], scope: Scope) -> dict[str, Emitters]:
     if not node.is_mapping:
         everywhere = _emitters(node, scope)
-        return {network: _on_network(everywhere, network) for network in networks}
+        return {network: on_network(everywhere, network) for network in networks}
     found: dict[str, Emitters] = {}
     for network, child in node.entries().items():
         with child.checking():
-            found[network] = _on_network(_emitters(child, scope), network)
+            found[network] = on_network(_emitters(child, scope), network)
     if len(found) < len(by_network(node, networks)):
         raise Skipped
     return found
@@ -114,11 +113,11 @@ def by_network(node: Node, networks: Collection[str]) -> dict[str, Node]:
     return node.entries()
 
 
-def _on_network(emitters: frozenset[str] | ChangingList | None, network: str) -> Emitters:
+def on_network(emitters: frozenset[str] | ChangingList | None, network: str) -> Emitters:
     return ListedAddresses(emitters, network) if isinstance(emitters, ChangingList) else emitters
 
 
-def _computed_emitters(node: Node, scope: Scope) -> frozenset[str] | ChangingList:
+def computed_emitters(node: Node, scope: Scope) -> frozenset[str] | ChangingList:
     expression = compiled(node, scope, ValueKind.LIST, ValueKind.TEXT)
     if (reading := expression.term.changing) and isinstance(reading.list, ChangingList):
         try:
@@ -139,7 +138,7 @@ def _computed_emitters(node: Node, scope: Scope) -> frozenset[str] | ChangingLis
 
 def _emitters(node: Node, scope: Scope) -> frozenset[str] | ChangingList | None:
     if node.children is None and is_expression(node):
-        return _computed_emitters(node, scope)
+        return computed_emitters(node, scope)
     if node.given and node.children is None and node.require(lambda: node.text).strip().lower() == "any":
         return None
     if not node.each():
@@ -172,41 +171,60 @@ def end_on(node: Node, network: str, networks: Collection[str]) -> int | None:
     return None if end == "live" else end
 
 
-def _read_factory(contract: Declared, contracts: Mapping[str, Declared], networks: Collection[str]) -> None:
-    node = contract.node["factory"]
-    FactoryShape.at(node)
-    parent = contracts[node["contract"].choice("contract", contracts)]
-    own = {} if parent.node["factory"].given else needed(parent.emitters)
-    if not own or not all(isinstance(addresses, frozenset) for addresses in own.values()):
-        raise node["contract"].refuse(
-            f"a factory needs addresses of its own, and {parent.name} has none that are fixed"
-        )
-    event = node["event"].require(lambda: needed(parent.abi).event(node["event"].text))
-    child = _child(node, event)
-    first_block = node["start_block"] if node["start_block"].given else parent.node["start_block"]
-    contract.emitters = {}
-    for network, addresses in needed(parent.emitters).items():
-        assert isinstance(addresses, frozenset)
-        start = start_on(first_block, network, networks, "earliest")
-        if start == "latest":
-            raise first_block.refuse("a factory's children are sought from earliest or a block number")
-        contract.emitters[network] = Factory(addresses, event, child, start)
-    contract.homes = contract.homes or parent.homes
+class _Factories:
+    """Reads each contract's `factory` once, after that of the contract which creates it."""
 
+    def __init__(self, contracts: Mapping[str, Declared], networks: Collection[str]) -> None:
+        self._contracts = contracts
+        self._networks = networks
+        self._waiting = {name for name, contract in contracts.items() if contract.node["factory"].given}
+        self._open: list[str] = []
 
-def _child(node: Node, event: Event) -> str:
-    addresses = [param.name for param in event.inputs if param.kind is AbiKind.ADDRESS]
-    if node["child"].given:
-        return node["child"].choice(f"address argument of {event.name}", addresses)
-    likely = addresses if len(addresses) == 1 else [n for n in addresses if n.lower().strip("_") in _CHILD_NAMES]
-    if len(likely) != 1:
-        listed = ", ".join(addresses) or "none"
-        raise UserError(f"`child` must say which argument of {event.name} is the new contract. Its addresses: {listed}")
-    return likely[0]
+    def read(self, contract: Declared) -> None:
+        if contract.name not in self._waiting:
+            return
+        self._waiting.remove(contract.name)
+        self._open.append(contract.name)
+        with (node := contract.node["factory"]).checking():
+            if not node.each():
+                raise UserError("needs at least one factory")
+            found = [item.attempt(partial(self._creations, item, contract)) for item in node.each()]
+            creations: dict[str, list[Creation]] = {}
+            for network, creation in (pair for pairs in found for pair in needed(pairs)):
+                creations.setdefault(network, []).append(creation)
+            contract.emitters = {network: Factory(tuple(each)) for network, each in creations.items()}
+        self._open.pop()
+
+    def _creations(self, node: Node, contract: Declared) -> list[tuple[str, Creation]]:
+        FactoryShape.at(node)
+        parent = self._contracts[node["contract"].choice("contract", self._contracts)]
+        if parent.name in self._open:
+            raise node["contract"].refuse(f"{parent.name} would descend from itself")
+        if len(self._open) > MAX_FACTORY_LEVELS:
+            raise node["contract"].refuse(f"is over the limit of {MAX_FACTORY_LEVELS} levels of factories")
+        self.read(parent)
+        own = needed(parent.emitters)
+        creators = {network: each for network, each in own.items() if isinstance(each, frozenset | Factory)}
+        if not own or len(creators) < len(own):
+            raise node["contract"].refuse(
+                f"a factory needs addresses of its own, and {parent.name} has none that are fixed"
+            )
+        announced = read_children(node, needed(parent.abi))
+        first_block = node["start_block"] if node["start_block"].given else parent.node["start_block"]
+        found = []
+        for network, each in creators.items():
+            start = start_on(
+                first_block, network, self._networks, each.start if isinstance(each, Factory) else "earliest"
+            )
+            if start == "latest":
+                raise first_block.refuse("a factory's children are sought from earliest or a block number")
+            found += [(network, Creation(each, event, child, start)) for event, child in announced]
+        contract.homes = contract.homes or parent.homes
+        return found
 
 
 def _warn_of_idle_blocks(nodes: Mapping[str, Node]) -> None:
-    factories = [node["factory"]["contract"].data() for node in nodes.values()]
+    factories = [item["contract"].data() for node in nodes.values() for item in node["factory"].each()]
     for name, node in nodes.items():
         for key in ("start_block", "end_block"):
             if node[key].given and not node["index_events"].each() and name not in factories:

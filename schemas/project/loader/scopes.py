@@ -40,6 +40,11 @@ REORG = Record({"network": TEXT, "fork_block": NUMBER, "depth": NUMBER, "tx_hash
 
 _FIELD_TYPES: dict[object, Type] = {str: TEXT, int: NUMBER, NotRequired[int]: NUMBER, Address: ADDRESS, Hash: BYTES32}
 _LOG = {name: _FIELD_TYPES[hint] for name, hint in EventFields.__annotations__.items() if name != "args"}
+_CALLED = {"from": ADDRESS, "to": Nullable(ADDRESS), "value": NUMBER, "selector": Nullable(FixedHex(8))}
+_EVENT = _LOG | {"tx": Nullable(Record(_CALLED))}  # an event that was stored before a workflow read `tx` lacks it
+_CALL = {name: type_ for name, type_ in _EVENT.items() if name != "log_index"} | _CALLED
+_CALL |= {"status": TEXT, "gas_used": NUMBER, "call_type": TEXT, "call_index": NUMBER}
+_EITHER = {name: each if name in _EVENT.keys() & _CALL else Nullable(each) for name, each in (_EVENT | _CALL).items()}
 _SCALARS = {
     abi.AbiKind.ADDRESS: ADDRESS,
     abi.AbiKind.BOOL: BOOL,
@@ -85,13 +90,15 @@ def output_type(function: abi.Function) -> Type:
 def event_type(events: Sequence[abi.Event] | None, **more: Type) -> Type:
     """An argument that only some of the events have is null in the others. None: the events could not be read."""
     if events is None:
-        return Record({**_LOG, "args": MapOf(ANY), **more})
+        return Record({**_EITHER, "args": MapOf(ANY), **more})
     found: dict[str, list[Type]] = {}
     for event in events:
         for param in event.inputs:
             found.setdefault(param.name, []).append(param_type(param))
     args = {name: either(types if len(types) == len(events) else [*types, NULL]) for name, types in found.items()}
-    return Record({**_LOG, "args": Record(args), **more})
+    calls = sum(isinstance(event, abi.Invocation) for event in events)
+    own = _EVENT if not calls else _CALL if calls == len(events) else _EITHER
+    return Record({**own, "args": Record(args), **more})
 
 
 def loosened(type_: Type) -> Type:

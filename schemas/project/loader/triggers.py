@@ -8,11 +8,12 @@ from rflow.expr import ANY, TEXT, Nullable, Record, Scope, Type
 from rflow.schemas.project import Project
 from rflow.schemas.project.loader import workflow_shapes as shapes
 from rflow.schemas.project.loader.catalog import Catalog
-from rflow.schemas.project.loader.events import Mention
+from rflow.schemas.project.loader.events import Mention, Watched
 from rflow.schemas.project.loader.kinds import Kind
+from rflow.schemas.project.loader.mentions import Mentioned, read_listed
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import HINTS, about_event, event_type, optional_condition, optional_value
-from rflow.schemas.project.loader.sections import gathered, stored_id
+from rflow.schemas.project.loader.sections import stored_id
 from rflow.schemas.project.subscriptions import Phase, Purpose, Subscription
 from rflow.schemas.project.workflows import ListedEvent, Throttle, Trigger
 
@@ -61,7 +62,11 @@ class TriggerReader:
         phases: tuple[Phase, ...] = (Phase.CONFIRMED,),
     ) -> tuple[Subscription, ...]:
         """Reads one event, which its `where` and the steps see as `trigger`. Returns a subscription per network."""
-        mention = Mention(node, self.catalog)
+        return self.one(Mentioned(node, shape, Mention(node, self.catalog)), trigger, phases)
+
+    def one(self, mentioned: Mentioned, trigger: type[Trigger], phases: tuple[Phase, ...]) -> tuple[Subscription, ...]:
+        """The same for an event or a transaction whose own keys have been read."""
+        node, shape, mention = mentioned
         self.roots = {"trigger": event_type(mention.events, phase=TEXT)}
         scope = about_event(self.catalog.scope, "trigger", trigger=event_type(mention.events))
         where = optional_condition(node, "where", scope)
@@ -70,10 +75,8 @@ class TriggerReader:
         return mention.subscriptions(like)
 
     def watched_event(self, node: Node, trigger: type[Trigger]) -> tuple[tuple[Subscription, ...] | None, Type, Scope]:
-        """Reads the `event` of a `WatchingShape`. Also returns its type, and the scope of expressions about it."""
-        event = gathered(node, ("where", "confirmations", "start_block", "end_block"))
-        shape = shapes.ListedEventShape.at(event) if event.given else needed(None)
-        mention = Mention(event, self.catalog)
+        """Reads what a `WatchingShape` watches. Also returns its type, and the scope of expressions about it."""
+        event, shape, mention = read_listed(node, self.catalog)
         scope = self.about_watched(type_ := event_type(mention.events))
         like = replace(self._blank(trigger), confirmations=shape.confirmations)
         like = replace(like, where=optional_condition(event, "where", scope))
@@ -88,18 +91,16 @@ class TriggerReader:
         items = node["events"].each()
         if not items:
             raise node["events"].refuse("needs at least one event") if node["events"].given else needed(None)
-        earlier: dict[str, Mention] = {}
+        earlier: dict[str, Watched] = {}
         listed = [item.attempt(partial(self._listing, item, trigger, earlier, together)) for item in items]
         if len(earlier) == len(items):
             self.roots = _composite_roots(earlier, together)
         self.read_throttle(node["throttle"])
         return tuple(map(needed, listed))
 
-    def _listing(self, item: Node, trigger: type[Trigger], earlier: dict[str, Mention], together: bool) -> ListedEvent:
+    def _listing(self, item: Node, trigger: type[Trigger], earlier: dict[str, Watched], together: bool) -> ListedEvent:
         listing = shapes.ListingShape.at(item)
-        node = gathered(item, ("where", "confirmations", "start_block", "end_block"))
-        shape = shapes.ListedEventShape.at(node) if node.given else needed(None)
-        mention = Mention(node, self.catalog)
+        node, shape, mention = read_listed(item, self.catalog)
         roots = {"event": event_type(mention.events)}
         if together and earlier:
             roots["events"] = Record({key: event_type(other.events) for key, other in earlier.items()})
@@ -130,7 +131,7 @@ class TriggerReader:
         return Subscription(purpose, self.workflow, "", (), kind=trigger.key)
 
 
-def _composite_roots(listed: dict[str, Mention], together: bool) -> dict[str, Type]:
+def _composite_roots(listed: dict[str, Watched], together: bool) -> dict[str, Type]:
     types = {key: event_type(mention.events) for key, mention in listed.items()}
     known = all(mention.events for mention in listed.values())
     every = [event for mention in listed.values() for event in mention.events or ()]

@@ -19,8 +19,9 @@ from rflow.expr import EvaluationError, Expression, ExpressionError, Scope, comp
 from rflow.schemas.project.lists import ChangingList
 from rflow.schemas.project.loader.scopes import event_type
 from rflow.schemas.project.workflows import Handler, Workflow
+from rflow.schemas.records import is_call
 from rflow.sinks.engine.progress import Run
-from rflow.sinks.payments.past.terms import Filter, Terms, TriggerTerms
+from rflow.sinks.payments.past.terms import CallTerms, Filter, Terms, TriggerTerms
 
 
 class Verdict(Enum):
@@ -83,16 +84,20 @@ class Rule:
     ) -> bool:
         if (wanted.network, wanted.contract, wanted.event) != (event["network"], event["contract"], event["name"]):
             return False
+        if is_call(event) != bool(wanted.call):
+            return False
         versions = [one for terms in since for one in terms.subscriptions if one.key == wanted.key]
         if len(versions) < len(since):
             return False  # the event was declared otherwise, so it may be another
         if all(one is wanted or one == wanted for one in versions):
             return True
         number = event["block_number"]
+        address = event["to"] if wanted.call else event["address"].lower()
         return (
             (wanted.start or 0) <= number <= (number if wanted.end is None else wanted.end)
             and run.trigger["phase"] in wanted.phases
-            and (wanted.addresses is None or event["address"].lower() in wanted.addresses)
+            and (wanted.addresses is None or address in wanted.addresses)
+            and (wanted.call is None or _fits(wanted.call, [one.call for one in versions], event))
             and (wanted.factory is None or all(one.factory == wanted.factory for one in versions))
             and (all(one.where == wanted.where for one in versions) or self._passes(wanted, event, workflow))
         )
@@ -107,6 +112,21 @@ class Rule:
             return where is not None and bool(where.evaluate({"trigger": event, "event": event}))
         except EvaluationError:
             return False
+
+
+def _fits(wanted: CallTerms, versions: Sequence[CallTerms | None], event: dict[str, Any]) -> bool:
+    """Senders that change were checked when the event fired, which counts if no version allowed any others."""
+    if wanted.senders is None or event["from"] in wanted.senders:
+        is_sender = True
+    else:
+        is_sender = bool(wanted.changing_senders) and all(
+            one
+            and one.senders is not None
+            and event["from"] not in one.senders
+            and one.changing_senders <= wanted.changing_senders
+            for one in versions
+        )
+    return is_sender and wanted.status in ("any", event["status"]) and (wanted.internal or not event["call_index"])
 
 
 def _values_differ(then: Terms, at_claim: Terms, payment: str) -> bool:

@@ -16,7 +16,7 @@ from rflow.schemas.keys import digest
 from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.project.lists import ListedAddresses
 from rflow.schemas.project.steps import Step
-from rflow.schemas.project.subscriptions import Factory, Source, Subscription
+from rflow.schemas.project.subscriptions import CallSource, Factory, Source, Subscription
 from rflow.schemas.project.workflows import Handler, Workflow, expression_digest
 from rflow.sinks.engine.inputs import expressions_of, paths_under
 
@@ -29,7 +29,16 @@ class Filter(Struct, frozen=True):
     known: dict[str, Any] = {}
 
 
-class TriggerTerms(Struct, frozen=True):
+class CallTerms(Struct, frozen=True):
+    """What a trigger asks of a transaction, besides where it is sent."""
+
+    senders: frozenset[str] | None  # those that are fixed; None: any address
+    changing_senders: frozenset[str]  # the ids of factories, and of lists that change
+    status: str
+    internal: bool
+
+
+class TriggerTerms(Struct, frozen=True, omit_defaults=True):
     """One event of one contract on one network, as a trigger asks for it."""
 
     slot: str | None
@@ -44,6 +53,7 @@ class TriggerTerms(Struct, frozen=True):
     start: int | None
     end: int | None
     where: Filter | None
+    call: CallTerms | None = None
 
     @property
     def key(self) -> tuple[str | None, str, str, str]:
@@ -136,10 +146,18 @@ def _subscriptions(subscription: Subscription, redactor: Redactor) -> Iterator[T
     start = subscription.start if isinstance(subscription.start, int) else None
     phases = tuple(phase.value for phase in subscription.phases)
     for source in subscription.sources:
-        event = (source.contract, source.event.name, source.event.declaration, source.id)
+        event = (source.contract, source.event.name, source.event.declaration, source.plain_id)
+        call = _call(source) if isinstance(source, CallSource) else None
+        blocks = start, subscription.end
         yield TriggerTerms(
-            subscription.slot, subscription.network, *event, *_emitters(source), phases, start, subscription.end, where
+            subscription.slot, subscription.network, *event, *_emitters(source), phases, *blocks, where, call
         )
+
+
+def _call(source: CallSource) -> CallTerms:
+    fixed = frozenset[str]().union(*(each for each in source.senders if isinstance(each, frozenset)))
+    changing = frozenset(each.id for each in source.senders if isinstance(each, Factory | ListedAddresses))
+    return CallTerms(None if None in source.senders else fixed, changing, source.status, source.internal)
 
 
 def _emitters(source: Source) -> tuple[frozenset[str] | None, str | None]:

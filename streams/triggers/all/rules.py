@@ -6,12 +6,12 @@ from typing import Any
 
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.project.workflows import ListedEvent
-from rflow.schemas.records import Event
+from rflow.schemas.records import Event, place_of
 from rflow.streams.equality import Key, key_of
 from rflow.streams.operators.listing import ListingTrigger
 
 # Block time, the network's rank, block number, transaction index, log index, id.
-Position = tuple[int, int, int, int, int, str]
+Position = tuple[int, int, int, int, int, int, str]
 Context = dict[str, Any]
 
 
@@ -27,7 +27,7 @@ class ListedLog:
 
     @property
     def id(self) -> str:
-        return self.position[5]
+        return self.position[-1]
 
     @property
     def time(self) -> int:
@@ -121,7 +121,7 @@ class Rules:
 
     def position(self, event: Event) -> Position:
         rank = self.ranks[event["network"]]
-        return event["block_timestamp"], rank, event["block_number"], event["tx_index"], event["log_index"], event["id"]
+        return event["block_timestamp"], rank, *place_of(event), event["id"]
 
     def log(self, events: Mapping[str, Event], errors: Mapping[str, str]) -> ListedLog:
         listed = {slot: events[slot] for slot in self.slots if slot in events}

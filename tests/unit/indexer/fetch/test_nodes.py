@@ -7,7 +7,7 @@ from rflow.errors import PermanentError
 from rflow.indexer.chain import Span
 from rflow.indexer.fetch.ranges import Pace
 from rflow.schemas.keys import ZERO_HASH
-from rflow.schemas.records import BackfillRange, Log, Progress, Reorg, Undecoded
+from rflow.schemas.records import OTHER_LAYOUT_FLAW, BackfillRange, Log, Progress, Reorg, Undecoded
 from tests.harness.fake_chain import TRANSFER, Emit, FakeChain, FakeIndexer, FakeNode, address, transfer, word
 from tests.harness.indexing import CONTRACTS, FACTORY, OTHER_TOKEN, TOKEN, created, on, project_of, swap, values
 from tests.harness.stream import of_type, surviving
@@ -210,7 +210,10 @@ async def test_odd_logs_count_for_ordinals_and_none_stops_the_stream(chain, inde
         Emit(TOKEN, (TRANSFER, word(1 << 200), word(2)), word(5), tx_hash),
     )
     chain.mine(nft, nft, short, dirty)
-    undecoded, flawed = surviving((await index()).main)
+    *other_layouts, undecoded, flawed = surviving((await index()).main)
+    assert [(type(log), log.flaw, log.raw.topics) for log in other_layouts] == [
+        (Undecoded, OTHER_LAYOUT_FLAW, list(nft.topics))
+    ] * 2
     assert (type(undecoded), undecoded.id[-2:], undecoded.raw.data) == (Undecoded, ":2", "0x")
     assert (flawed.id[-2:], flawed.flaw, flawed.raw.topics) == (":3", "dirty padding masked", list(dirty.topics))
     assert caplog.text.count("emits Transfer with 4 topics") == 1

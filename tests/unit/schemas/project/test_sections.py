@@ -145,7 +145,12 @@ def test_an_address_map_indexes_each_network_with_no_workflow():
 def test_a_factory_has_a_child_and_a_start_whatever_the_trigger(contracts, child, start):
     project = load(workflow(trigger=event("start_block: 100")), contracts=contracts)
     factory = project.subscriptions[0].sources[0].emitters
-    assert (factory.addresses, factory.child, factory.start, project.warnings) == ({OTHER}, child, start, ())
+    assert (factory.addresses, factory.creations[0].child, factory.start, project.warnings) == (
+        {OTHER},
+        child,
+        start,
+        (),
+    )
 
 
 @pytest.mark.parametrize(
