@@ -222,7 +222,8 @@ class EventFields(TypedDict):
 # `EventFields`, to which a run's trigger adds `phase`. `whole_event_of` adds `tx` and a transaction's fields.
 Event = dict[str, Any]
 
-BEFORE_LOGS = -1  # the `log_index` of a transaction's event, which thus sorts before the logs that it emits
+# The `log_index` of a call's event is this plus its `call_index`, so calls sort in order and before their logs.
+BEFORE_LOGS = -1_000_000_000
 CALL_FIELDS = ("from", "to", "value", "status", "gas_used", "selector", "call_type", "call_index")
 CALL_SUBSTANCE = ("from", "to", "value", "status", "args")
 
@@ -260,7 +261,7 @@ def whole_event_of(log: Log, args: dict[str, Any]) -> Event:
     if isinstance(log, Transaction):
         event |= {"from": log.sender, "to": log.to, "value": int(log.value), "status": log.status}
         event |= {"gas_used": log.gas_used, "selector": log.selector, "call_type": log.call_type}
-        event |= {"call_index": log.log_index, "log_index": BEFORE_LOGS}
+        event |= {"call_index": log.log_index, "log_index": BEFORE_LOGS + log.log_index}
     return event
 
 
@@ -277,6 +278,6 @@ def substance_of(event: Mapping[str, Any]) -> object:
     return [event[name] for name in CALL_SUBSTANCE] if is_call(event) else event["args"]
 
 
-def place_of(event: Mapping[str, Any]) -> tuple[int, int, int, int]:
+def place_of(event: Mapping[str, Any]) -> tuple[int, int, int]:
     """A sort key for the events of one network."""
-    return event["block_number"], event.get("tx_index", 0), event["log_index"], event.get("call_index", 0)
+    return event["block_number"], event.get("tx_index", 0), event["log_index"]

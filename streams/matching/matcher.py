@@ -215,7 +215,7 @@ class Matcher:
         event: Event = due.event
         wait, rank = self._turns[due.subscription][due.phase]
         block = event["block_number"]
-        return block + wait, block, event["tx_index"], event["log_index"], event.get("call_index", 0), rank
+        return block + wait, block, event["tx_index"], event["log_index"], rank
 
     def _forget_far_ahead(self) -> None:
         for key, cursor in self.cursors.behind.items():

@@ -121,7 +121,7 @@ async def _stored_events(conn: Connection, network: Network, source: Source, ask
                 "block_timestamp": timestamp,
                 "network": row["network"],
                 "tx_hash": row["tx_hash"],
-                "log_index": BEFORE_LOGS if table.of_calls else row["log_index"],
+                "log_index": BEFORE_LOGS + row["call_index"] if table.of_calls else row["log_index"],
                 "block_number": row["block_number"],
                 "block_hash": row["block_hash"],
                 "args": source.event.typed(wire),

@@ -11,7 +11,7 @@ from rflow.streams.equality import Key, key_of
 from rflow.streams.operators.listing import ListingTrigger
 
 # Block time, the network's rank, block number, transaction index, log index, id.
-Position = tuple[int, int, int, int, int, int, str]
+Position = tuple[int, int, int, int, int, str]
 Context = dict[str, Any]
 
 
