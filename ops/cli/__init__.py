@@ -31,6 +31,7 @@ COMMANDS = (
     "lists",
     "tables",
     "query",
+    "export",
     "test",
     "replay",
     "rewind",

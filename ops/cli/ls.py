@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def command(config: Config = DEFAULT_CONFIG, as_json: Json = False) -> None:
-    """Show each workflow's cursor, lag and runs, and every pause and problem.
+    """Show each workflow's cursor, lag and runs, each export, and every pause and problem.
 
     Example: rflow ls --json
     """
@@ -47,7 +47,7 @@ def _line(row: dict[str, Any], *, is_first: bool) -> list[object]:
     """Runs are counted across a workflow's networks, so only its first row shows them."""
     position = [row[name] for name in ("network", "cursor", "head", "lag", "state")]
     if not row["workflow"]:
-        return [f"({row['contract']})", *position, None]
+        return [f"(export {row['export']})" if row["export"] else f"({row['contract']})", *position, None]
     return [row["workflow"], *position, _runs(row) if is_first else ""]
 
 

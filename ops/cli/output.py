@@ -10,7 +10,7 @@ from rflow.schemas.masking.redaction import printable
 
 def print_json(document: object) -> None:
     """Prints JSON in ASCII, so that no control character reaches a terminal."""
-    print(json.dumps(document, indent=2, default=_plain))
+    print(json.dumps(document, indent=2, default=plain_text))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -18,7 +18,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     lines = [[cell(value) for value in row] for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print(padded(line, widths))
+
+
+def padded(cells: Sequence[str], widths: Sequence[int]) -> str:
+    return "  ".join(map(str.ljust, cells, widths)).rstrip()
 
 
 def print_outline(fields: Mapping[str, object], indent: str = "") -> None:
@@ -40,13 +44,13 @@ def cell(value: object) -> str:
         case None:
             return "-"
         case bool() | dict() | list():
-            return printable(json.dumps(value, default=_plain, ensure_ascii=False))
+            return printable(json.dumps(value, default=plain_text, ensure_ascii=False))
         case datetime():
             return value.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%SZ")
-    return printable(_plain(value))
+    return printable(plain_text(value))
 
 
-def _plain(value: object) -> str:
+def plain_text(value: object) -> str:
     match value:
         case datetime():
             return value.astimezone(UTC).isoformat()

@@ -23,6 +23,9 @@ def command(
         bool,
         typer.Option("--refetch", help="Take the blocks back as a reorg would, after a deep one or a chain reset."),
     ] = False,
+    export: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Instead, write this export's blocks again.")
+    ] = None,
 ) -> None:
     """Read a network's logs again. Nothing fires twice.
 
@@ -36,13 +39,21 @@ def command(
         raise UserError("give either --to-block or --to-earliest")
     if refetch and (from_node or to_block is None):
         raise UserError("--refetch takes --to-block, and no --from-node")
+    if export is not None and (refetch or from_node):
+        raise UserError("--export takes neither --refetch nor --from-node; it fetches what it lacks by itself")
     project = load(config)
     choose("network", network, project.subscribed_networks)
+    since = "its earliest block" if to_block is None else f"block {to_block}"
+    if export is not None:
+        choose(f"export of {network} named", export, [name for name, each in project.exports.items() if each.on(network)])
+        with_services(project, lambda services: _redo(services, export, network, to_block))
+        if as_json:
+            return print_json({"network": network, "to_block": to_block, "export": export})
+        return print(f"export {export} will write {network} again from {since}, in `rflow run`.")
     work = _refetch if refetch else _refill if from_node else _rewind
     done = with_services(project, lambda services: work(services, network, to_block), kafka=True)
     if as_json:
         return print_json({"network": network, "to_block": to_block, **done})
-    since = "its earliest block" if to_block is None else f"block {to_block}"
     print(f"{network} will be read again from {since}, from the {done['source']}, by `rflow run`.")
 
 
@@ -53,6 +64,12 @@ async def _rewind(services: "Services", network: str, block: int | None) -> dict
     if rewound.lost:
         logging.getLogger("rflow").warning("%s", describe_loss(network, rewound.lost))
     return {"source": "topic", "offsets": rewound.offsets, "lost_blocks": rewound.lost}
+
+
+async def _redo(services: "Services", export: str, network: str, block: int | None) -> None:
+    from rflow.ops.inspect.history.rewind import redo_export
+
+    await redo_export(services, services.project.exports[export], network, block)
 
 
 async def _refill(services: "Services", network: str, block: int | None) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Watch the chains and run the workflows.
 
-    It runs until it is stopped or, if every trigger has an end_block, until all is done.
+    It runs until it is stopped or, if every trigger and export has an end_block, until all is done.
 
     Example: rflow run --role indexer,sinks --network ethereum
     """

@@ -9,6 +9,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from rflow.ops.inspect.status.exports import ExportStatus
 from rflow.ops.inspect.status.networks import NetworkStatus
 from rflow.ops.inspect.status.runs import Counts
 from rflow.ops.inspect.status.stalls import NetworkState, state_of_cursors
@@ -24,6 +25,10 @@ NETWORK_GAUGES: dict[str, tuple[str, Callable[[NetworkStatus], float | None]]] =
     "rflow_lag_blocks": ("Blocks that the slowest workflow has yet to see.", lambda status: status.lag_blocks),
     "rflow_lag_seconds": ("The age of the last block matched.", lambda status: status.lag_seconds),
     "rflow_network_halted": ("1 if the network needs a person.", lambda status: status.halted),
+}
+EXPORT_GAUGES: dict[str, tuple[str, Callable[[ExportStatus], float | None]]] = {
+    "rflow_export_block": ("The last block that the export has written.", lambda status: status.written),
+    "rflow_export_lag_blocks": ("Blocks that are deep enough and not read yet.", lambda status: status.lag_blocks),
 }
 
 
@@ -60,7 +65,17 @@ def _gauges(monitor: Monitor) -> Iterator[Metric]:
     }
     yield _gauge("rflow_network_stalled", "1 if the network is not advancing.", "network", stalled)
     yield _gauge("rflow_consumer_lag", "Records after the topic's checkpoint.", "topic", monitor.consumer_lag)
+    yield from _of_exports(monitor.exports)
     yield _assignments(monitor.reports.assigned)
+
+
+def _of_exports(exports: list[ExportStatus]) -> Iterator[Metric]:
+    for name, (purpose, read) in EXPORT_GAUGES.items():
+        family = GaugeMetricFamily(name, purpose, labels=["export", "network"])
+        for status in exports:
+            if (value := read(status)) is not None:
+                family.add_metric([status.export.name, status.network.name], value)
+        yield family
 
 
 def _assignments(assigned: Mapping[str, list[str]]) -> Metric:

@@ -19,6 +19,7 @@ import msgspec
 from rflow.clients.kafka import named_partition, partition_name
 from rflow.clients.postgres import Connection, Database, named_sql
 from rflow.errors import TransientError
+from rflow.ops.inspect.status.exports import ExportStatus
 from rflow.ops.inspect.status.networks import NetworkStatus
 from rflow.ops.inspect.status.problems import (
     ALIVE_SECONDS,
@@ -79,6 +80,7 @@ class Monitor:
         self.services = services
         self.reports = reports
         self.networks: list[NetworkStatus] = []
+        self.exports: list[ExportStatus] = []
         self.pauses: list[Pause] = []
         self.consumer_lag: dict[str, int] = {}
         self.is_senior = False  # of the supervisors at work when the database last answered, this had run longest
@@ -156,6 +158,7 @@ class Monitor:
             health.problems.pop("monitor", None)
         except (TransientError, TimeoutError) as error:  # not logged, since the workers do that
             self.networks = []
+            self.exports = []
             self.pauses = []
             self._shared = []
             silence = f"{self.services.database.name} is unavailable: it does not answer"
@@ -171,6 +174,7 @@ class Monitor:
             account = await read_account(conn, self.services.project, without=self._id, of_workflows=of_workflows)
             self._shared = account.problems
             self.pauses = account.pauses
+            self.exports = account.exports
             self.networks = [status for status in account.networks if status.name in self._network_names]
             present = [each for each in account.reporters if each.is_current or each.id == self._id]
             at_work = [each for each in present if each.roles] or present  # one that stands by has no role
@@ -178,6 +182,9 @@ class Monitor:
             for status in self.networks:
                 self._lags.note(status.name, status.lag_blocks, time.monotonic())
                 await _note_tag(conn, status)
+            for each in self.exports:
+                lag_blocks = None if each.stopped else each.lag_blocks
+                self._lags.note(each.network.name, lag_blocks, time.monotonic(), each.export.name)
         return replace(account, problems=self.account)
 
     async def _workflow_problems(self, conn: Connection) -> list[Problem]:

@@ -49,7 +49,7 @@ class OwnProblems:
 
 
 class LagTrends:
-    """Finds the networks that fall further behind.
+    """Finds the networks and exports that fall further behind.
 
     The lag must have grown in each of the last two minutes, since a new backfill makes it jump once and then gains.
     """
@@ -58,9 +58,10 @@ class LagTrends:
         self._samples: dict[str, deque[tuple[float, int]]] = defaultdict(deque)
         self.growing: dict[str, str] = {}  # causes, by component
 
-    def note(self, network: str, lag_blocks: int | None, now: float) -> None:
-        samples = self._samples[network]
-        component = f"lag/{network}"
+    def note(self, network: str, lag_blocks: int | None, now: float, export: str | None = None) -> None:
+        component = f"lag/{network}/{export}" if export else f"lag/{network}"
+        subject = f"export {export} of {network}" if export else network
+        samples = self._samples[component]
         if lag_blocks is None or lag_blocks <= LEAST_GROWING_LAG_BLOCKS:
             samples.clear()
             self.growing.pop(component, None)
@@ -71,6 +72,6 @@ class LagTrends:
         began, first = samples[0]
         middle = next(lag for at, lag in samples if now - at <= TREND_SECONDS)
         if now - began >= 2 * TREND_SECONDS and first < middle < lag_blocks:
-            self.growing[component] = f"{network} is {lag_blocks:,} blocks behind, and was {first:,} two minutes ago"
+            self.growing[component] = f"{subject} is {lag_blocks:,} blocks behind, and was {first:,} two minutes ago"
         elif lag_blocks < min(first, middle):
             self.growing.pop(component, None)

@@ -10,6 +10,7 @@ from rflow.ops.reloading import generations
 from rflow.ops.reloading.outline import Outline, SubscriptionOutline, WorkflowOutline, outline_of
 from rflow.schemas.keys import purpose_in
 from rflow.schemas.project import Project
+from rflow.schemas.project.exports import Export, event_label
 from rflow.schemas.project.subscriptions import Purpose
 
 SQL = named_sql(__file__)
@@ -59,7 +60,25 @@ async def consequences(conn: Connection, project: Project) -> list[Consequence]:
         if new.entries.get(name) != old.entries.get(name):
             how = "added" if name not in old.entries else "edited" if name in new.entries else "removed"
             found.append(Consequence(name, EditEffect.CHANGES, f"it is {how}"))
+    for export in project.exports.values():
+        if new.entries[name := f"exports.{export.name}"] != old.entries.get(name):
+            found += [Consequence(name, effect, detail) for effect, detail in await _of_export(conn, export)]
     return found
+
+
+async def _of_export(conn: Connection, export: Export) -> list[tuple[EditEffect, str]]:
+    place = {"name": export.name, "destination": str(export.destination)}
+    begun = {network: set(labels) for network, labels in await fetch_all(conn, SQL["exported"], place)}
+    effects = []
+    for each in export.subscriptions:
+        labels = set(map(event_label, each.sources))
+        if labels & begun.get(each.network, set()):
+            detail = f"what it has written of {each.network} stays as it is, and the edit counts for later blocks"
+            effects.append((EditEffect.CHANGES, detail))
+        if (added := labels - begun.get(each.network, set())) and each.start != "latest":
+            start = "the first block" if each.start == "earliest" else f"block {each.start}"
+            effects.append((EditEffect.CATCHES_UP, f"it writes {', '.join(sorted(added))} of {each.network} from {start}"))
+    return effects
 
 
 async def refuse_past_payments(conn: Connection, project: Project) -> None:

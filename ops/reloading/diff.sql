@@ -12,3 +12,8 @@ FROM rflow.cursors AS cursor
 -- name: unfinished
 -- How many runs each workflow has yet to finish.
 SELECT workflow, count(*) FROM rflow.runs WHERE finished_at IS NULL GROUP BY workflow
+
+-- name: exported
+-- The events that an export has begun to write to its destination, by network.
+SELECT network, ARRAY(SELECT jsonb_object_keys(checkpoint -> 'events')) FROM rflow.exports
+WHERE (name, destination) = (%(name)s, %(destination)s)

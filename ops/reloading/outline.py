@@ -54,6 +54,10 @@ def outline_of(project: Project) -> Outline:
     for subscription in project.indexes:
         name = f"contracts.{subscription.owner}"
         entries[name] = digest([entries[name], subscription.fingerprint])
+    for export in project.exports.values():
+        name = f"exports.{export.name}"
+        fingerprints = [[each.network, each.fingerprint, each.end] for each in export.subscriptions]
+        entries[name] = digest([entries[name], fingerprints, expression_digest(export.where)])
     return Outline(workflows, entries)
 
 

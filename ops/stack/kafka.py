@@ -30,6 +30,7 @@ SETTINGS = {
     "log.flush.interval.messages": 1,
     "offsets.topic.num.partitions": 1,
     "offsets.topic.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
     "transaction.state.log.replication.factor": 1,
     "transaction.state.log.min.isr": 1,
     "share.coordinator.state.topic.replication.factor": 1,

@@ -12,6 +12,7 @@ from datetime import datetime
 from rflow.clients.postgres import Connection, fetch_dicts, named_sql
 from rflow.errors import PermanentError, TransientError
 from rflow.ops.inspect.history.topics import open_topic
+from rflow.ops.inspect.status.exports import ExportStatus, read_exports
 from rflow.ops.inspect.status.networks import NetworkStatus, read_networks
 from rflow.ops.inspect.status.topics import end_offsets, read_checkpoints
 from rflow.ops.monitoring.reports import WorkerReports
@@ -44,8 +45,8 @@ class StopCondition:
     _longest_lag_blocks: int = 0
     _neared_at: float = 0.0
 
-    async def reached(self) -> list[NetworkStatus]:
-        """Returns when nothing more can be done, with the networks that have halted."""
+    async def reached(self) -> list[str]:
+        """Returns when nothing more can be done, with the reason of each network or export that has halted."""
         while True:
             used_seconds = time.process_time()
             try:
@@ -58,26 +59,39 @@ class StopCondition:
             affordable_seconds = min((time.process_time() - used_seconds) / POLLING_SHARE, SLOW_POLL_SECONDS)
             await asyncio.sleep(max(BOUNDED_POLL_SECONDS, affordable_seconds) if lively else SLOW_POLL_SECONDS)
 
-    async def _check(self) -> list[NetworkStatus] | None:
-        """Returns None while work remains, and after that the networks that have halted."""
+    async def _check(self) -> list[str] | None:
+        """Returns None while work remains, and after that the reasons for what has halted."""
         async with self.services.database.connection() as conn:
             networks = await read_networks(conn, self.services.project, self.spec.networks)
             halted = [network for network in networks if network.halted_since(self.began)]
+            reasons = [f"{network.name} has halted: {network.problem}" for network in halted]
             if halted and len(halted) == len(networks):
-                return halted
+                return reasons
             if not self.services.project.bounded or not (halted or self.reports.all_started.is_set()):
                 return None
-            awaited = await self._outstanding(conn, [network for network in networks if network not in halted])
+            working = [network for network in networks if network not in halted]
+            exports = await self._exports(conn, working)
+            awaited = await self._outstanding(conn, working, exports)
         self._note(awaited)
         self._note_lag(sum(network.lag_blocks or 0 for network in networks))
-        return None if awaited else halted
+        return None if awaited else [*reasons, *(export.stopped for export in exports if export.stopped)]
 
-    async def _outstanding(self, conn: Connection, networks: list[NetworkStatus]) -> str | None:
+    async def _exports(self, conn: Connection, networks: list[NetworkStatus]) -> list[ExportStatus]:
+        """Those that need this process. An export waits for confirmations after the sink has reached its end."""
+        needed = not self.spec.roles.isdisjoint({Role.INDEXER, Role.SINKS})
+        return await read_exports(conn, self.services.project, networks) if needed else []
+
+    async def _outstanding(
+        self, conn: Connection, networks: list[NetworkStatus], exports: list[ExportStatus]
+    ) -> str | None:
         if self.spec.roles == {Role.INDEXER} and all(map(_published, networks)):
             return await self._backlog(conn, networks, ["backfills"])
         if behind := [network.name for network in networks if not network.through_its_ends]:
             self._targets.clear()
             return f"the last blocks of {', '.join(behind)}, and their confirmations"
+        if writing := dict.fromkeys(each.export.name for each in exports if not (each.finished or each.stopped)):
+            self._targets.clear()
+            return f"the last blocks of the export {', '.join(writing)}, and their confirmations"
         return await self._unread_topic(conn, networks) or await self._backlog(conn, networks, self._queues())
 
     def _queues(self) -> list[str]:

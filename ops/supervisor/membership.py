@@ -75,7 +75,9 @@ class Membership:
         self._reports = reports
         self._member = secrets.randbits(31)
         self._failures = Failures()
-        by_role = {role: [worker for worker in workers if role in worker.roles] for role in NETWORK_COMPONENTS}
+        self._exporters = [worker for worker in workers if worker.exporting]
+        others = [worker for worker in workers if not worker.exporting]
+        by_role = {role: [worker for worker in others if role in worker.roles] for role in NETWORK_COMPONENTS}
         self._workers = {role: specs for role, specs in by_role.items() if specs}
         self._view: Mapping[int, Offers] | None = None
         self.assignments = {worker.name: Assignment() for worker in workers}
@@ -122,6 +124,8 @@ class Membership:
             owners = share_out([Offer(member, **offers[role]) for member, offers in view.items() if role in offers])
             ours = [network for network in workers[0].networks if owners[network] == self._member]
             self._hand_out(role, ours, workers)
+            for worker in self._exporters if role is Role.SINKS else ():  # exports go where their network's sink goes
+                self.assignments[worker.name].set([network for network in ours if network in worker.exported])
         self._view = view
 
     def _hand_out(self, role: Role, networks: list[str], workers: Sequence[WorkerSpec]) -> None:

@@ -167,4 +167,4 @@ class Session:
             await asyncio.Event().wait()  # the next save may give it more to do
         if halted := await ending.reached():
             await self._alerts.drain()
-            raise PermanentError("\n".join(f"{network.name} has halted: {network.problem}" for network in halted))
+            raise PermanentError("\n".join(halted))

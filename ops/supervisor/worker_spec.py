@@ -51,6 +51,7 @@ RUNNER_CONNECTIONS = 7
 POLL_CONNECTIONS = 4
 INDEXER_CONNECTIONS = 4  # this and the next are divided among a machine's workers
 SINK_CONNECTIONS = 6
+EXPORT_CONNECTIONS = 2
 LEAST_CONNECTIONS = 2
 
 Component = Coroutine[Any, Any, None]
@@ -70,6 +71,8 @@ class WorkerSpec:
     stateful_workflows: int = 0
     number: int = 1  # which of them this is
     generation: str | None = None  # the digest of the project, by which a newer generation fences it
+    exported: tuple[str, ...] = ()  # those of its networks that have exports
+    exporting: bool = False  # this is the process of the sinks role that runs the exports, and nothing else
 
     @property
     def fence(self) -> tuple[str, str] | None:
@@ -78,12 +81,16 @@ class WorkerSpec:
 
     @property
     def name(self) -> str:
+        if self.exporting:
+            return "exports"
         roles = "+".join(role for role in Role if role in self.roles)
         return roles if self.workers == 1 else f"{roles} {self.number}"
 
     @property
     def pool_size(self) -> int:
         """The most connections that its pool may open."""
+        if self.exporting:
+            return EXPORT_CONNECTIONS
         if Role.RUNNER in self.roles:
             return RUNNER_CONNECTIONS
         total = INDEXER_CONNECTIONS if Role.INDEXER in self.roles else SINK_CONNECTIONS
@@ -97,11 +104,14 @@ class WorkerSpec:
         """One spec for each process to fork. No role gets more processes than it has networks or workflows for."""
         wanted = self.roles if self.networks else self.roles - {Role.INDEXER}
         counts = {roles: self._processes_for(roles) for together in PROCESSES if (roles := wanted & together)}
-        return [
+        processes = [
             replace(self, roles=roles, workers=count, number=number)
             for roles, count in counts.items()
             for number in range(1, count + 1)
         ]
+        if Role.SINKS in self.roles and self.exported:  # apart, so that converting rows delays no workflow
+            processes.append(replace(self, roles=frozenset({Role.SINKS}), workers=1, exporting=True))
+        return processes
 
     def _processes_for(self, roles: frozenset[Role]) -> int:
         networks = 0 if roles.isdisjoint(NETWORK_COMPONENTS) else len(self.networks)
@@ -122,9 +132,9 @@ class RunOptions:
     def spec_for(self, project: Project, generation: str, allow_past_payments: bool) -> WorkerSpec:
         networks = [name for name in project.subscribed_networks if self.networks is None or name in self.networks]
         stateful = sum(workflow.trigger.stateful for workflow in project.workflows.values())
-        return WorkerSpec(
-            self.roles, tuple(networks), allow_past_payments, self.workers, stateful, generation=generation
-        )
+        exported = tuple(name for name in networks if any(export.on(name) for export in project.exports.values()))
+        spec = WorkerSpec(self.roles, tuple(networks), allow_past_payments, self.workers, stateful)
+        return replace(spec, generation=generation, exported=exported)
 
     def import_components(self) -> None:
         """Done once, before any fork, so that workers share the memory and a replacement starts at once."""
@@ -139,16 +149,20 @@ class Components:
         self._spec = spec
         self._services = services
         self._outbox: Outbox | None = None
-        if spec.roles & {Role.SINKS, Role.STREAMS}:
+        if spec.roles & {Role.SINKS, Role.STREAMS} and not spec.exporting:
             from rflow.sinks.claims import outbox
 
             self._outbox = outbox.Outbox(services.database, services.kafka)
 
     def of_network(self, network: str) -> tuple[str, Component]:
-        """Returns the name under which the network's indexer or sink reports its health, and the component."""
+        """Returns the name under which the network's indexer, sink or exports report health, and the component."""
         project = self._services.project
         database = self._services.database
         kafka = self._services.kafka
+        if self._spec.exporting:
+            from rflow.sinks.exports.service import run_exports
+
+            return f"export/{network}", run_exports(project, network, database, kafka)
         if self._outbox:
             from rflow.sinks.claims.sink import run_log_sink
 
@@ -168,7 +182,7 @@ class Components:
         first = self._spec.number == 1
         if self._outbox:
             yield self._outbox.run()
-        if Role.SINKS in roles and first:
+        if Role.SINKS in roles and first and not self._spec.exporting:
             from rflow.sinks.retention import run_retention
 
             yield run_retention(project, database)

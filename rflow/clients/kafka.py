@@ -5,7 +5,7 @@ import logging
 import ssl
 import time
 import zlib
-from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -21,9 +21,11 @@ from aiokafka.errors import (
     KafkaError,
     MessageSizeTooLargeError,
     PolicyViolationError,
+    ProducerFenced,
     RecordListTooLargeError,
     TopicAlreadyExistsError,
     TopicAuthorizationFailedError,
+    TransactionalIdAuthorizationFailed,
     UnknownError,
     for_code,
 )
@@ -44,6 +46,7 @@ Message = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
 T = TypeVar("T")
 
 REQUEST_SECONDS = 10
+TRANSACTION_SECONDS = 30  # after this the broker aborts the transaction of a writer that has died
 BATCH_BYTES = 1024 * 1024
 # The broker stamps each heartbeat with its own time. They are of no use after a few minutes.
 HEARTBEATS_CONFIG = {"message.timestamp.type": "LogAppendTime", "retention.ms": "3600000"}
@@ -101,6 +104,9 @@ class Kafka:
 
     async def create_heartbeats_topic(self) -> None:
         await self._create({self.topics.heartbeats: 1}, HEARTBEATS_CONFIG)
+
+    async def create_final_topic(self, name: str, partitions: int) -> None:
+        await self._create({name: partitions}, {})
 
     async def _create(self, partitions: dict[str, int], config: dict[str, str]) -> None:
         """Asks for the largest records first. If the broker's policy refuses each size, its own default is used."""
@@ -182,10 +188,14 @@ class Kafka:
             yield admin
 
     @asynccontextmanager
-    async def publisher(self) -> AsyncIterator["Publisher"]:
-        """After any error leave this block: a producer that has failed cannot be trusted with order again."""
+    async def publisher(self, transactional_id: str | None = None) -> AsyncIterator["Publisher"]:
+        """After any error leave this block: a producer that has failed cannot be trusted with order again.
+
+        With a `transactional_id` it fences off every earlier publisher of that id, and only `publish_together` works.
+        """
         sizes = {"max_batch_size": BATCH_BYTES, "max_request_size": LARGEST_RECORD_BYTES}
-        producer = AIOKafkaProducer(**self._options, **sizes, enable_idempotence=True, compression_type="zstd")
+        once = {"transactional_id": transactional_id, "transaction_timeout_ms": TRANSACTION_SECONDS * 1000}
+        producer = AIOKafkaProducer(**self._options, **sizes, **once, enable_idempotence=True, compression_type="zstd")
         async with self._started(producer.start(), lambda: _abandon(producer)):
             yield Publisher(producer, self)
 
@@ -200,6 +210,11 @@ class Kafka:
         try:
             try:
                 await within(2 * REQUEST_SECONDS, start)
+            except TransactionalIdAuthorizationFailed:
+                raise PermanentError(
+                    f"{self.name} does not let rflow use transactions: allow its account to write with the "
+                    f"transactional ids that start with `rflow.{self.topics.project}.`"
+                ) from None
             except (KafkaError, OSError):
                 raise await diagnose(self.name, self.servers, self.security) from None
             with self.naming_outages():
@@ -219,6 +234,10 @@ class Kafka:
         except (MessageSizeTooLargeError, RecordListTooLargeError):
             self._assumed_limit_bytes = max(SMALLEST_LIMIT, self._assumed_limit_bytes // 8)
             raise TransientError(f"{self.name} refuses records above a topic's `max.message.bytes`") from None
+        except ProducerFenced:
+            raise TransientError(f"{self.name} has given the topic to another writer") from None
+        except TopicAuthorizationFailedError as error:
+            raise TransientError(f"{self.name} does not let rflow's account use a topic: {error}") from None
         except UnknownError:  # aiokafka has no name for INVALID_RECORD
             raise TransientError(
                 f"{self.name} refuses a request; check that the `cleanup.policy` of rflow's topics is `delete`"
@@ -288,6 +307,13 @@ class Publisher:
 
     async def publish(self, topic: str, messages: Iterable[Message], partition: int = 0) -> None:
         await self.acknowledged(await self.send(topic, messages, partition))
+
+    async def publish_together(self, topic: str, by_partition: Mapping[int, Iterable[Message]]) -> None:
+        """One transaction. After an error it may have been committed or not."""
+        await self._in_time(self._producer.begin_transaction())
+        acks = [ack for number, messages in by_partition.items() for ack in await self.send(topic, messages, number)]
+        await self.acknowledged(acks)
+        await self._in_time(self._producer.commit_transaction())
 
     def _pack(self, messages: Iterable[Message], batch_bytes: int) -> Iterator[Any]:
         batch = self._new_batch(batch_bytes)

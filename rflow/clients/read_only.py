@@ -1,7 +1,7 @@
 """Runs a user's SQL so that it changes nothing, and turns its rows into the values of expressions."""
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import date, time, timedelta
@@ -114,22 +114,32 @@ async def _snapshot(reader: QueryLogin, timeout_seconds: float) -> AsyncIterator
 
 
 async def fetch_rows(conn: Connection, sql: str, args: Sequence[Any], limits: Limits = STEP_LIMITS) -> list[Row]:
-    """Runs a query inside `in_snapshot`.
-
-    Rows are streamed, which bounds memory and makes Postgres refuse a second statement.
-    """
+    """Runs a query inside `in_snapshot`, and gives up as soon as its result is over the limits."""
     rows: list[Row] = []
-    names: list[str] = []
     size_bytes = 0
+    async with aclosing(stream_rows(conn, sql, args)) as stream:
+        async for row, row_bytes in stream:
+            size_bytes += row_bytes
+            _check_size(len(rows) + 1, size_bytes, limits)
+            rows.append(row)
+    return rows
+
+
+async def stream_rows(conn: Connection, sql: str, args: Sequence[Any]) -> AsyncGenerator[tuple[Row, int], None]:
+    """Yields each row with its size in bytes. Streaming also makes Postgres refuse a second statement."""
+    names: list[str] = []
     cursor = psycopg.AsyncRawCursor(conn)
     stream: Any = cursor.stream(sql, [_argument(arg) for arg in args])
     async with cursor, aclosing(stream):
         async for cells in stream:
             names = names or _distinct([column.name for column in cursor.description or ()])
-            size_bytes += _size_bytes(cursor.pgresult)
-            _check_size(len(rows) + 1, size_bytes, limits)
-            rows.append(dict(zip(names, map(_value, cells), strict=True)))
-    return rows
+            yield dict(zip(names, map(_value, cells), strict=True)), _size_bytes(cursor.pgresult)
+
+
+def last_column_names(conn: Connection) -> list[str]:
+    """The columns of the query that was just streamed. psycopg gives none for a stream without rows."""
+    result = conn.pgconn.describe_prepared(b"")
+    return _distinct([(result.fname(column) or b"").decode() for column in range(result.nfields)])
 
 
 def _refusal(error: psycopg.Error, timeout_seconds: float) -> QueryFailed | TransientError:

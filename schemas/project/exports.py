@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rflow.errors import UserError
 from rflow.expr import Expression
 from rflow.schemas.project.subscriptions import Source, Subscription
 
@@ -18,6 +19,10 @@ class S3Access:
     access_key: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
     session_token: str | None = field(default=None, repr=False)
+
+    @property
+    def secrets(self) -> list[str]:
+        return [secret for secret in (self.secret_key, self.session_token) if secret]
 
     @classmethod
     def of(cls, environ: Mapping[str, str]) -> "S3Access":
@@ -73,3 +78,12 @@ class Export:
 def event_label(source: Source) -> str:
     """Names an event in an export's checkpoint. Unlike the source's id, it survives an edit of the addresses."""
     return f"{source.contract}.{source.event.signature}"
+
+
+def split_event_name(text: str) -> tuple[str, str]:
+    """Splits CONTRACT.EVENT. A contract's name may hold dots, and the event may be a signature."""
+    name, bracket, types = text.strip().partition("(")
+    contract, _, event = name.rpartition(".")
+    if not contract or not event:
+        raise UserError("an event is named as CONTRACT.EVENT, such as USDC.Transfer")
+    return contract, event + bracket + types

@@ -18,6 +18,7 @@ export const overview = {
       h("div", { class: "networks" }, status.networks.map((network) => networkCard(network, status.plot)))),
     section("Workflows", workflows?.age_seconds > FRESH_SECONDS && muted(`counted ${rounded(workflows.age_seconds)} ago`),
       workflows ? workflowTable(workflows.rows, status.now) : empty("Counting runs…")),
+    status.exports?.length > 0 && section("Exports", null, exportTable(status)),
     status.lists.length > 0 && section("Lists", null, listTable(status)),
     runs && section("Latest runs", link("runs", {}, "All runs"),
       runs.runs.length ? runTable(latestRuns(runs.runs, RECENT_RUNS), status.now) : noRuns()),
@@ -26,6 +27,16 @@ export const overview = {
 
 const rate = (value) => number(value >= 10 ? Math.round(value) : value.toFixed(1));
 const figure = (label, value) => h("div", {}, h("span", {}, label), h("strong", {}, value));
+
+function exportTable({ exports }) {
+  const state = ({ state, problem }) => h("span", { class: `badge ${problem ? "bad" : toneOf(state)}`, title: problem }, state);
+  return table("exports", [
+    ["Export", "name", (row) => [row.export, " ", state(row), muted(row.destination)]],
+    ["Network", "labelled", ({ network }) => network],
+    ["Written through block", "labelled", ({ cursor }) => number(cursor)],
+    ["Blocks behind", "labelled", ({ lag }) => number(lag)],
+  ], exports, (row) => `${row.export} ${row.network}`);
+}
 
 function listTable({ lists, now }) {
   const from = ({ first_blocks }) => Object.entries(first_blocks).map(([network, block]) => `${network} ${number(block)}`).join(", ");

@@ -1,4 +1,4 @@
-"""Sends a network's sink back. A running sink is fenced by the new epoch, and loads the new position by itself."""
+"""Sends a network's sink or an export back. A running one is fenced by the new epoch, and loads its position again."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +9,14 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import OffsetAndMetadata
 
 from rflow.clients.kafka import Kafka
-from rflow.clients.postgres import fetch_all, named_sql
+from rflow.clients.postgres import fetch_all, fetch_value, named_sql
 from rflow.errors import PermanentError, UserError
 from rflow.ops.inspect.history.topics import open_topic
 from rflow.ops.services import Services
+from rflow.schemas.project.exports import Export, FinalTopic
+from rflow.sinks.exports.cursor import checkpoint_of
+from rflow.sinks.exports.mending import rewind_command
+from rflow.sinks.exports.store import row_key
 from rflow.streams.runtime.checkpoints import NOTE
 
 SQL = named_sql(__file__)
@@ -55,6 +59,28 @@ async def refill(services: Services, network: str, block: int | None) -> None:
     async with services.database.transaction() as conn:
         await conn.execute(SQL["fence"], {"group": services.kafka.topics.logs(network)})
         await conn.execute(SQL["send_back"], {"network": network, "block": block or 0})
+
+
+async def redo_export(services: Services, export: Export, network: str, block: int | None) -> None:
+    """Has the export's worker take back what it wrote from `block` on, and write it again."""
+    async with services.database.transaction() as conn:
+        row = row_key(export, network)
+        if (stored := await fetch_value(conn, SQL["export_checkpoint"], row)) is None:
+            raise UserError(f"export {export.name} has written nothing of {network} yet, so there is nothing to rewind")
+        _check_redo(export, network, checkpoint_of(stored).wrong_from, block or 0)
+        await conn.execute(SQL["redo_export"], row | {"block": block or 0})
+
+
+def _check_redo(export: Export, network: str, wrong_from: int | None, block: int) -> None:
+    is_topic = isinstance(export.destination, FinalTopic)
+    if is_topic and wrong_from is None:
+        raise UserError(
+            f"{export.destination} would get its records twice. To write export {export.name} again, give it a new "
+            "`topic`"
+        )
+    if wrong_from is not None and (block > wrong_from or (is_topic and block < wrong_from)):
+        command = rewind_command(export, network, wrong_from)
+        raise UserError(f"the reorg replaced the blocks of {network} from {wrong_from}, so run {command}")
 
 
 def describe_loss(network: str, lost: tuple[int, int]) -> str:

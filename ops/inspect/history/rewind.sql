@@ -23,3 +23,13 @@ SET value = watch.value || jsonb_build_object(
     'finished', false
 )
 FROM rflow.clocks AS clock WHERE watch.owner = %(network)s AND clock.owner = %(network)s
+
+-- name: export_checkpoint
+-- Locks an export's row until the rewind is stored.
+SELECT checkpoint FROM rflow.exports
+WHERE (name, network, destination) = (%(name)s, %(network)s, %(destination)s) FOR UPDATE
+
+-- name: redo_export
+-- Of two rewinds that no worker has done yet, the lower counts.
+UPDATE rflow.exports SET epoch = epoch + 1, redo_from = least(redo_from, %(block)s), moved_at = now()
+WHERE (name, network, destination) = (%(name)s, %(network)s, %(destination)s)

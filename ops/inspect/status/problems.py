@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, fetch_value, named_sql
+from rflow.ops.inspect.status.exports import ExportStatus, read_exports
 from rflow.ops.inspect.status.networks import NetworkStatus, read_networks
 from rflow.ops.inspect.status.stalls import NetworkState, stalled_since, state_of
 from rflow.schemas.project import Project
@@ -25,6 +26,7 @@ KAFKA = "kafka"
 CHANNEL = "channel "  # followed by the channel's name
 LONGEST_CAUSE = 2000
 ALIVE_SECONDS = 10  # a supervisor's problems count for this long after it last stored them
+EXPORT_STALL_SECONDS = 120
 CURRENT_SECONDS = 3  # a supervisor stores them every second
 
 
@@ -71,6 +73,7 @@ class Account:
     reporters: list[Reporter]  # the longest-running first
     problems: list[Problem]
     pauses: list[Pause] = field(default_factory=list)  # a person asked for these, so they are not problems
+    exports: list[ExportStatus] = field(default_factory=list)
 
 
 async def read_account(
@@ -84,6 +87,7 @@ async def read_account(
     reporters = msgspec.convert(await fetch_dicts(conn, SQL["reporters"]), list[Reporter])
     [(now, read_only)] = await fetch_all(conn, SQL["server"])
     alive = [reporter for reporter in reporters if reporter.is_alive]
+    exports = await read_exports(conn, project, networks)
     found = [
         *(problem for status in networks for problem in _of_network(project, status, alive)),
         *await _backlogs(conn, networks, now),
@@ -91,11 +95,12 @@ async def read_account(
         *(await read_workflow_problems(conn, project) if of_workflows is None else of_workflows),
         *(() if project.bounded else _missing_roles(project, reporters)),  # a bounded job's roles end one by one
         *(problem for reporter in alive if reporter.id != without for problem in reporter.problems),
+        *(problem for status in exports for problem in _of_export(status, alive)),  # last, as a worker knows the cause
     ]
     if read_only and reporters and not any(reporter.is_current for reporter in reporters):
         found.append(Problem(DATABASE, "the database is read-only", max(each.seen_at for each in reporters)))
     problems = merged(masked(project, problem) for problem in found)
-    return Account(now, networks, reporters, problems, await pauses.standing(conn))
+    return Account(now, networks, reporters, problems, await pauses.standing(conn), exports)
 
 
 def merged(problems: Iterable[Problem]) -> list[Problem]:
@@ -127,6 +132,19 @@ def _of_network(project: Project, status: NetworkStatus, alive: list[Reporter]) 
         yield Problem(network_problem_name(name), f"{name} is {state}: {reason}", since, name, explained_by=KAFKA)
     if stuck := dict.fromkeys(cursor.problem for cursor in status.cursors if cursor.problem):
         yield Problem(f"catchup/{name}", "; ".join(stuck), status.now, name, explained_by=network_problem_name(name))
+
+
+def _of_export(status: ExportStatus, alive: list[Reporter]) -> Iterator[Problem]:
+    network = status.network
+    if status.stopped:
+        yield Problem(status.problem_name, status.stopped, status.stopped_at or network.now, network.name)
+    elif status.moved_at and status.lag_blocks != 0 and (sinks := [each for each in alive if "sinks" in each.roles]):
+        since = max(status.moved_at, sinks[0].started_at)
+        if (network.now - since).total_seconds() > EXPORT_STALL_SECONDS:
+            behind = f", and is {status.lag_blocks:,} blocks behind" if status.lag_blocks else ""
+            cause = f"export {status.export.name} is not advancing on {network.name}{behind}"
+            stalled = network_problem_name(network.name)
+            yield Problem(status.problem_name, cause, since, network.name, explained_by=stalled)
 
 
 async def _backlogs(conn: Connection, networks: list[NetworkStatus], now: datetime) -> list[Problem]:

@@ -13,7 +13,7 @@ from rflow.errors import UserError
 from rflow.expr import Expression, Scope
 from rflow.expr.errors import choices
 from rflow.schemas.export_records import LOG_FIELDS, argument_names
-from rflow.schemas.project.exports import S3_SCHEME, Export, FinalTopic, Lake, S3Access, event_label
+from rflow.schemas.project.exports import S3_SCHEME, Export, FinalTopic, Lake, S3Access, event_label, split_event_name
 from rflow.schemas.project.loader.catalog import Catalog
 from rflow.schemas.project.loader.contracts import Declared, start_on
 from rflow.schemas.project.loader.document import Item
@@ -98,12 +98,9 @@ def _subscriptions(node: Node, item: Node, catalog: Catalog, like: Subscription)
     def part(text: str) -> Node:
         return replace(item, item=Item(text, item.item.line, text, file=item.item.file), expanded=None)
 
-    name, bracket, types = item.text.strip().partition("(")
-    contract_name, _, event = name.rpartition(".")
-    if not contract_name or not event:
-        raise item.refuse(f"must be CONTRACT.EVENT, such as USDC.Transfer, not {item.shown}")
+    contract_name, event = split_event_name(item.text)
     contract = catalog.contract(part(contract_name))
-    entry = replace(node, children=node.entries() | {"index_events": part(event + bracket + types)})
+    entry = replace(node, children=node.entries() | {"index_events": part(event)})
     return Mention(entry, catalog, contract).subscriptions(like, partial(_default_start, contract, catalog))
 
 
@@ -147,7 +144,7 @@ def _key(node: Node, scope: Scope, subscriptions: list[Subscription]) -> Express
 def _lake(node: Node, shape: ExportShape, environ: Mapping[str, str]) -> Lake:
     lake = lake_at(node["parquet"].text, node.report.file.absolute().parent, environ)
     if lake.s3:
-        node.report.secrets.update(filter(None, (lake.s3.secret_key, lake.s3.session_token)))
+        node.report.secrets.update(lake.s3.secrets)
     if not find_spec("pyarrow"):
         node["parquet"].warn(NEEDS_PYARROW)
     return replace(lake, every_seconds=shape.every or lake.every_seconds)

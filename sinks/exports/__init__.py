@@ -1,0 +1,1 @@
+"""Exports: readers of the log topic that write final logs to a topic or to Parquet files."""
