@@ -64,7 +64,7 @@ def _sources(project: "Project", name: str, networks: tuple[str, ...]) -> Wanted
     contract, event_name = split_event_name(name)
     event = project.contracts[choose("contract", contract, project.contracts)].abi.event(event_name)
     sources = ((source, network) for network in networks for source in project.sources_on(network))
-    if found := [(source, network) for source, network in sources if (source.contract, source.event) == (contract, event)]:
+    if found := [(each, network) for each, network in sources if (each.contract, each.event) == (contract, event)]:
         return found
     raise UserError(f"{name} is not indexed on {', '.join(networks)}: name it in the contract's `index_events`")
 

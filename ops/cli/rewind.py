@@ -45,7 +45,7 @@ def command(
     choose("network", network, project.subscribed_networks)
     since = "its earliest block" if to_block is None else f"block {to_block}"
     if export is not None:
-        choose(f"export of {network} named", export, [name for name, each in project.exports.items() if each.on(network)])
+        choose("export", export, [name for name, each in project.exports.items() if each.on(network)])
         with_services(project, lambda services: _redo(services, export, network, to_block))
         if as_json:
             return print_json({"network": network, "to_block": to_block, "export": export})

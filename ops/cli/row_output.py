@@ -17,7 +17,8 @@ MEASURED_CHARACTERS = 2**20
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 # Where a spreadsheet may see a cell begin with a formula's sign, in its plain or full-width form. In many countries it
 # splits lines at `;`, whatever the quotes say.
-_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[ "\x00-\x08\x0b\x0c\x0e-\x1f\xa0\u3000\ufeff]*+[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+_IGNORED = r'[ "\x00-\x08\x0b\x0c\x0e-\x1f\xa0\u3000\ufeff]'
+_FORMULA = re.compile(rf"(^|[;\t\r\n])(?={_IGNORED}*+[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
 class RowPrinter(Protocol):

@@ -77,7 +77,8 @@ async def _of_export(conn: Connection, export: Export) -> list[tuple[EditEffect,
             effects.append((EditEffect.CHANGES, detail))
         if (added := labels - begun.get(each.network, set())) and each.start != "latest":
             start = "the first block" if each.start == "earliest" else f"block {each.start}"
-            effects.append((EditEffect.CATCHES_UP, f"it writes {', '.join(sorted(added))} of {each.network} from {start}"))
+            detail = f"it writes {', '.join(sorted(added))} of {each.network} from {start}"
+            effects.append((EditEffect.CATCHES_UP, detail))
     return effects
 
 

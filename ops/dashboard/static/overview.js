@@ -31,7 +31,7 @@ const figure = (label, value) => h("div", {}, h("span", {}, label), h("strong", 
 function exportTable({ exports }) {
   const state = ({ state, problem }) => h("span", { class: `badge ${problem ? "bad" : toneOf(state)}`, title: problem }, state);
   return table("exports", [
-    ["Export", "name", (row) => [row.export, " ", state(row), muted(row.destination)]],
+    ["Export", "name", (row) => [row.export, " ", state(row), h("div", {}, muted(row.destination))]],
     ["Network", "labelled", ({ network }) => network],
     ["Written through block", "labelled", ({ cursor }) => number(cursor)],
     ["Blocks behind", "labelled", ({ lag }) => number(lag)],

@@ -94,10 +94,9 @@ def _positions(project: Project, networks: list[NetworkStatus], owner: str, *, i
 
 def _position(project: Project, status: NetworkStatus, owner: str, index: bool) -> Row | None:
     """Returns the position of the owner's subscription that is furthest behind."""
-    owned = (c for c in status.cursors if c.subscription.owner == owner)
-    cursors = [
-        c for c in owned if (c.subscription in project.indexes if index else c.subscription.purpose is not Purpose.INDEX)
-    ]
+    owned = [c for c in status.cursors if c.subscription.owner == owner]
+    indexes = [c for c in owned if c.subscription in project.indexes]
+    cursors = indexes if index else [c for c in owned if c.subscription.purpose is not Purpose.INDEX]
     if not cursors:
         return None
     last = min(cursors, key=lambda c: (c.finished, -1 if c.block_number is None else c.block_number))
