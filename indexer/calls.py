@@ -123,7 +123,7 @@ def top_call(transaction: NodeTransaction, tx_index: int) -> ChainCall:
 
 
 def settle(call: ChainCall, transaction: NodeTransaction, receipt: NodeReceipt) -> None:
-    call.gas_used = _number(receipt.gas_used)
+    call.gas_used = _gas(receipt.gas_used)
     call.created = _address(receipt.contract_address)
     if receipt.status is not None:
         failed = not _number(receipt.status)
@@ -148,7 +148,7 @@ def inner_calls(top: ChainCall, root: Frame) -> Iterator[ChainCall]:
         parties = _address(frame.sender) or ZERO_ADDRESS, _address(frame.to)
         status: Status = "failed" if failed else "succeeded"
         call = ChainCall(top.tx_hash, top.tx_index, top.tx, index, kind, *parties, value, data, status)
-        call.gas_used = _number(frame.gas_used)
+        call.gas_used = _gas(frame.gas_used)
         alike = call.sender, call.address, call.selector, status
         call.ordinal = ordinals[alike]
         ordinals[alike] += 1
@@ -159,6 +159,11 @@ def _number(value: Number) -> int:
     if isinstance(value, str):
         return int(value, 16) if _NUMBER.fullmatch(value) else 0
     return int(value) if value and 0 < value < 2**256 else 0
+
+
+def _gas(value: Number) -> int:
+    """Cut to what a bigint column holds, since some nodes report a negative amount as a vast one."""
+    return min(_number(value), 2**63 - 1)
 
 
 def _address(text: str | None) -> str | None:

@@ -71,7 +71,7 @@ class BodiesPort(Protocol):
     async def body(self, where: int | Block) -> Body | None:
         """By number or by hash. None if the node lacks the block."""
 
-    async def receipts(self, block: Block, tx_hashes: Sequence[str]) -> Mapping[str, NodeReceipt]:
+    async def tx_receipts(self, block: Block, tx_hashes: Sequence[str]) -> Mapping[str, NodeReceipt]:
         """By transaction hash. Those that the node lacks, or has in another block, are left out."""
 
     async def traces(self, block: Block) -> Sequence[NodeTrace]:

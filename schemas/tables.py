@@ -40,10 +40,11 @@ CALL_COLUMNS = (
     Column("to", HEX),
     Column("value", "numeric(78,0)"),
     Column("status", "text"),
-    Column("gas_used", "numeric(78,0)"),
+    Column("gas_used", "bigint"),
     Column("selector", HEX),
     Column("call_type", "text"),
     Column("id", HEX),
+    Column("tx_index", "bigint"),
     *(Column("call_index", "bigint") if column.name == "log_index" else column for column in LOG_COLUMNS),
 )
 

@@ -53,7 +53,7 @@ class RpcBodies:
             raise (out_of_reach(error) if _is_final(error) else Unsettled(str(error))) from None
         return Body(found.block, found.transactions) if found and found.block.number == number else None
 
-    async def receipts(self, block: Block, tx_hashes: Sequence[str]) -> dict[str, NodeReceipt]:
+    async def tx_receipts(self, block: Block, tx_hashes: Sequence[str]) -> dict[str, NodeReceipt]:
         """A node may have dropped its index of old transactions, or lack the method for whole blocks."""
         ways = [self._single_receipts, self._block_receipts]
         if len(tx_hashes) > MOST_SINGLE_RECEIPTS and self._has_block_receipts:

@@ -104,7 +104,7 @@ async def read_calls(
     tops = [top_call(transaction, tx_index) for tx_index, transaction in enumerate(transactions)]
     wanted = {top.tx_index: top for top in tops if may_want(top)}
     readings: list[Awaitable[Any]] = [
-        node.receipts(block, [top.tx_hash for top in wanted.values()]) if wanted else _nothing(),
+        node.tx_receipts(block, [top.tx_hash for top in wanted.values()]) if wanted else _nothing(),
         node.traces(block) if traced and transactions else _nothing(),
     ]
     receipts, traces = await together(readings)

@@ -52,7 +52,17 @@ def row_writer(table: Table) -> RowWriter:
 
 
 def _call(call: Transaction) -> str:
-    fields = (call.sender, call.to, call.value, call.status, call.gas_used, call.selector, call.call_type, call.id)
+    fields = (
+        call.sender,
+        call.to,
+        call.value,
+        call.status,
+        call.gas_used,
+        call.selector,
+        call.call_type,
+        call.id,
+        call.tx_index,
+    )
     return "".join("\\N\t" if field is None else f"{_text(field)}\t" for field in fields)
 
 

@@ -16,6 +16,7 @@ Json = dict[str, Any]
 
 CHAIN = Path(__file__).resolve().parents[3] / "shared" / "chain"
 MAINNET = "ethereum-17686110-17686132"
+TRACED = "ethereum-16899757-16899757.full"  # one block with its transactions, receipts and traces
 GENERATED = "ethereum-generated"
 FIRST_BLOCK = 17_686_110
 LAP_BLOCKS = 23

@@ -51,6 +51,10 @@ class Recorded:
     def receipts(self) -> list[Json]:
         return self.line.get("receipts") or [self._receipt(transaction) for transaction in self.transactions]
 
+    @cached_property
+    def traces(self) -> list[Raw]:
+        return [Raw(encode(trace)) for trace in self.line.get("traces", ())]
+
     def _receipt(self, transaction: Json) -> Json:
         logs = [log for log in self.line["logs"] if log["transactionHash"] == transaction["hash"]]
         return (
@@ -182,6 +186,16 @@ class ReplayChain:
     def receipts(self, name: str) -> list[Json] | None:
         block = self._find(name)
         return block and [block.adopt(receipt) for receipt in block.recorded.receipts]
+
+    @property
+    def has_traces(self) -> bool:
+        return "traces" in self._lap[0].line
+
+    def traces(self, name: str, _options: Json) -> list[Json]:
+        if not (block := self._find(name)):
+            raise Refusal(-32000, f"block {name} not found")
+        pairs = zip(block.recorded.transactions, block.recorded.traces, strict=True)
+        return [{"txHash": in_lap(sent["hash"], block.lap), "result": trace} for sent, trace in pairs]
 
     def of_transaction(self, part: str, tx_hash: str) -> Json | None:
         """`part` is "transactions" or "receipts"."""

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,6 +39,12 @@ class ReplayNode:
 
     def rpc(self, method: str, *params: object) -> Any:
         return rpc(self.url, method, *params)
+
+    def calls(self) -> Counter[str]:
+        """How many it has answered, by method."""
+        return Counter(
+            {name: count for name, count in self.rpc("replay_calls").items() if not name.startswith("replay_")}
+        )
 
     def stop(self) -> None:
         self.process.kill()

@@ -50,6 +50,8 @@ class Server:
             "replay_calls": lambda: dict(self._calls),
             "replay_load": lambda: self._load,
         }
+        if chain.has_traces:
+            self._methods |= dict.fromkeys(("debug_traceBlockByHash", "debug_traceBlockByNumber"), chain.traces)
         if options.no_receipts:
             del self._methods["eth_getBlockReceipts"], self._methods["eth_getTransactionReceipt"]
 

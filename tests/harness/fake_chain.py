@@ -17,6 +17,7 @@ import msgspec
 from eth_hash.auto import keccak
 
 from rflow.errors import PermanentError, TransientError
+from rflow.indexer.calls import Body, Frame, NodeReceipt, NodeTrace, NodeTransaction
 from rflow.indexer.chain import Block, NodeLog, Span
 from rflow.indexer.fetch.children import Children
 from rflow.indexer.follow.opening import open_follower
@@ -46,6 +47,23 @@ TRANSFER = topic("Transfer(address,address,uint256)")
 
 
 @dataclass(frozen=True)
+class Send:
+    """A transaction apart from its block. `calls` are the `Frame`s below it."""
+
+    address: str | None
+    sender: str = address(1)
+    value: int = 0
+    input: str = "0x"
+    failed: bool = False
+    calls: tuple = ()
+    tx_hash: str = field(default_factory=lambda: word(next(_serials)))
+
+
+def frame(sender, to, value=0, *calls, kind="CALL", data="0x", error=None):
+    return Frame(kind, sender, to, hex(value), "0x1", data, error, list(calls))
+
+
+@dataclass(frozen=True)
 class Emit:
     """A log apart from its block. Mine the same one again, and it has come back after a reorg."""
 
@@ -53,6 +71,7 @@ class Emit:
     topics: tuple[str, ...]
     data: str = "0x"
     tx_hash: str = field(default_factory=lambda: word(next(_serials)))
+    send: Send | None = None  # its transaction, with the same hash
 
 
 def transfer(token, value, sender=1, receiver=2, **tx):
@@ -63,6 +82,12 @@ def transfer(token, value, sender=1, receiver=2, **tx):
 class FakeBlock:
     header: Block
     emits: tuple[Emit, ...]
+    silent: tuple[Send, ...] = ()  # the transactions without logs, which come last
+
+    @property
+    def sends(self):
+        logging = {emit.tx_hash: emit.send or Send(emit.address, tx_hash=emit.tx_hash) for emit in self.emits}
+        return [*logging.values(), *self.silent]
 
     def logs(self, stamped=True):
         indexes = {tx_hash: at for at, tx_hash in enumerate(dict.fromkeys(emit.tx_hash for emit in self.emits))}
@@ -90,7 +115,8 @@ class FakeChain:
     def mine(self, *emits, seconds=None):
         parent = self.blocks[-1].header if self.blocks else Block(-1, ZERO_HASH, GENESIS_TIME)
         time = parent.timestamp + (self.block_seconds if seconds is None else seconds)
-        block = FakeBlock(Block(parent.number + 1, next(self._hashes), time, parent.hash), emits)
+        parts = (tuple(each for each in emits if isinstance(each, kind)) for kind in (Emit, Send))
+        block = FakeBlock(Block(parent.number + 1, next(self._hashes), time, parent.hash), *parts)
         self.blocks.append(block)
         self.by_hash[block.header.hash] = block
         self.finalized = max(self.finalized, self.head - self.finality_depth)
@@ -108,7 +134,7 @@ class FakeChain:
         """The first half of a reorg: mine the new branch next. Returns what the dropped blocks had emitted."""
         self.replaced = list(self.blocks)
         dropped, self.blocks = self.blocks[-depth:], self.blocks[:-depth]
-        return [emit for block in dropped for emit in block.emits]
+        return [emit for block in dropped for emit in (*block.emits, *block.silent)]
 
 
 @dataclass
@@ -214,6 +240,30 @@ class FakeNode:
         await self._view("receipts", block.number)
         kept = self.receipts and block.number >= self.receipts_from
         return self.chain.by_hash[block.hash].logs(self.stamped) if kept else None
+
+    async def body(self, where):
+        view = await self._view("body", where if isinstance(where, int) else where.number)
+        if (where if isinstance(where, int) else where.number) >= len(view):
+            return None
+        block = view[where] if isinstance(where, int) else self.chain.by_hash[where.hash]
+        sent = [NodeTransaction(s.tx_hash, s.sender, s.address, hex(s.value), "0x9000", s.input) for s in block.sends]
+        return None if block.header.skipped else Body(block.header, sent)
+
+    async def tx_receipts(self, block, tx_hashes):
+        """As a real node, it has receipts only for the branch that it is on."""
+        view = await self._view("tx receipts", block.number, tuple(tx_hashes))
+        ours = [each for each in view[block.number : block.number + 1] if each.header.hash == block.hash]
+        sends = (send for each in ours for send in each.sends if send.tx_hash in tx_hashes)
+        return {send.tx_hash: NodeReceipt(send.tx_hash, block.hash, hex(not send.failed), "0x5208") for send in sends}
+
+    async def traces(self, block):
+        await self._view("traces", block.number)
+        return [
+            NodeTrace(
+                send.tx_hash, frame(send.sender, send.address, send.value, *send.calls, error="reverted" * send.failed)
+            )
+            for send in self.chain.by_hash[block.hash].sends
+        ]
 
     async def has_code(self, address, number):
         await self._view("code", address, number)

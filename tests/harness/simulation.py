@@ -85,6 +85,10 @@ SOMETIMES = {
 
 @cache
 def project_with(extras):
+    return project_of(ALWAYS | {name: SOMETIMES[name] for name in sorted(extras)})
+
+
+def project_of(workflows):
     networks = {name: {"chain_id": id, "rpc": "http://127.0.0.1:1"} for name, id in CHAIN_IDS.items()}
     document = {
         "name": "simulation",
@@ -92,7 +96,7 @@ def project_with(extras):
         "contracts": CONTRACTS,
         "lists": {"wanted": {"managed": True}},
         "channels": {"log": {"console": True}},
-        "workflows": ALWAYS | {name: SOMETIMES[name] for name in sorted(extras)},
+        "workflows": workflows,
     }
     return parse_project(json.dumps(document), Path("/nowhere/rflow.yaml"), {})
 
@@ -197,23 +201,28 @@ class Network:
                 self.rows = {key: log for key, log in self.rows.items() if log.block_number <= effect.fork_block}
             elif isinstance(effect, Rows):
                 for log in effect.logs:
-                    key = (log.block_number, log.log_index, log.tx_hash)
+                    key = (log.contract, log.signature, log.block_number, log.log_index, log.tx_hash)
                     assert not (effect.fresh and key in self.rows), "a row said to be fresh is stored already"
                     self.rows.setdefault(key, log)
 
 
 class World:
+    network_type = Network
+
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.reorgs = rng.random() < 0.8
         self.wanted = StoredList(rng)
         self.project = self.any_project()
-        self.networks = {name: Network(name, rng, self.project, self.wanted) for name in CHAIN_IDS}
+        self.networks = {name: self.network_type(name, rng, self.project, self.wanted) for name in CHAIN_IDS}
         self.memory, self.claimed = Memory(), []
         self.restart_sink()
 
     def any_project(self):
         return project_with(frozenset(name for name in SOMETIMES if self.rng.random() < 0.4))
+
+    def last_project(self):
+        return project_with(frozenset(SOMETIMES))
 
     def restart_sink(self):
         """Only what survives JSON is kept, as in Postgres."""
@@ -285,7 +294,7 @@ class World:
 
     async def calm_down(self):
         """Every workflow is in the project, and both chains go quiet until all is deep and expired."""
-        self.project = project_with(frozenset(SOMETIMES))
+        self.project = self.last_project()
         self.restart_sink()
         latest = max(network.chain.blocks[-1].header.timestamp for network in self.networks.values())
         for network in self.networks.values():

@@ -206,3 +206,26 @@ def test_inherited_terms_answer_for_a_reorg_below_the_cursor_but_not_for_a_rewin
     text = workflow(PAY, on_reorg=f"[{{{PAY}}}]")
     assert judge(text, trigger=transfer(50), handler=Handler.ON_REORG, inherited=True) is OWED
     assert judge(PLAIN, trigger=transfer(50), inherited=True) is PAST
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        (f"from: {OTHER}, internal: true", f"from: [{OTHER}, {USDC}], internal: true, status: any", OWED),
+        ("internal: true, where: '${{ trigger.value > 4 }}'", "internal: true", OWED),
+        ("internal: true, where: '${{ trigger.value > 5 }}'", "internal: true", PAST),
+        (f"from: {USDC}, internal: true", f"from: [{OTHER}, {USDC}], internal: true", PAST),
+        ("from: '${{ lists.live }}', internal: true", "internal: true", PAST),
+        ("from: '${{ lists.live }}', internal: true", "from: '${{ lists.live }}', internal: true, status: any", OWED),
+        (f"to: {OTHER}, internal: true", "internal: true", PAST),
+        ("status: failed, internal: true", "status: any, internal: true", PAST),
+        ("", "internal: true", PAST),
+    ],
+)
+def test_a_past_call_is_paid_for_only_if_the_older_trigger_took_it(before, after, verdict):
+    call = transfer() | {"contract": "chain", "name": "transaction", "args": {}, "call_index": 1, "status": "succeeded"}
+    call |= {"from": OTHER, "to": USDC.lower(), "value": 5}
+    edits = [
+        load(workflow(PAY, f"transaction: {{{keys}}}"), lists="{live: {managed: true}}") for keys in (before, after)
+    ]
+    assert judge(*edits, trigger=call) is verdict
