@@ -7,15 +7,23 @@ from rflow.errors import UserError
 from rflow.ops.cli.output import print_json, print_outline, print_table
 from rflow.ops.inspect.hashes import HashPattern
 from rflow.ops.inspect.status.activity import find_senders, with_activity, with_payments
-from rflow.ops.inspect.status.runs import Run, read_run
+from rflow.ops.inspect.status.runs import Run, count_runs, read_run, with_items
+from rflow.ops.cli.options import choose
+from rflow.sinks.approvals import key_for
 from rflow.schemas.project import Project
 
 # The order in which `runs show` prints the fields that it knows. What a run did comes before what fired it.
 _RUN_FIELDS = (
     *("key", "workflow", "status", "state", "reason", "error", "held", "failed_at", "wake_at"),
-    *("phase", "reorg_note", "steps"),
+    *("phase", "reorg_note", "approvals", "steps"),
 )
 _STEP_FIELDS = ("id", "kind", "status", "details", "attempts", "error", "failed_at")
+
+
+async def check_workflow(conn: Connection, project: Project, name: str | None) -> None:
+    """A workflow that has left the project is still known while it has runs."""
+    if name is not None and name not in project.workflows:
+        choose("workflow", name, {**project.workflows, **await count_runs(conn)})
 
 
 async def completed(conn: Connection, project: Project, runs: list[Run]) -> list[Run]:
@@ -24,11 +32,11 @@ async def completed(conn: Connection, project: Project, runs: list[Run]) -> list
 
 
 async def one_run(conn: Connection, project: Project, key: str) -> Run:
-    """`key` may also be the hash of one of the run's payments."""
+    """`key` may also be the hash of one of the run's payments, or the short id under which it asked for approval."""
     pattern = HashPattern.parse(key)
     senders = await find_senders(conn, pattern) if pattern and pattern.is_whole else []
-    run = await read_run(conn, senders[0]["run_key"] if senders else key)
-    if found := await completed(conn, project, [run] if run else []):
+    run = await read_run(conn, senders[0]["run_key"] if senders else await key_for(conn, key))
+    if found := await completed(conn, project, [await with_items(conn, run)] if run else []):
         return found[0]
     advice = "`rflow why` finds the runs that a transaction fired" if pattern else "`rflow runs` lists them"
     raise UserError(f"there is no run with the key '{key}': {advice}")

@@ -7,6 +7,7 @@ from rflow.clients.postgres import Connection
 from rflow.errors import UserError
 from rflow.ops.cli.options import choose
 from rflow.ops.cli.output import cell, print_json
+from rflow.ops.cli.run_display import check_workflow
 from rflow.ops.inspect.status.runs import count_runs
 from rflow.schemas.project import Project
 from rflow.schemas.project.loader import values
@@ -39,8 +40,7 @@ async def repair_runs(
     conn: Connection, project: Project, selection: RunSelection, retry: bool, current_definition: bool
 ) -> Repair:
     """Works in the caller's transaction, which a dry run rolls back."""
-    if selection.workflow is not None and selection.workflow not in project.workflows:  # a removed one keeps its runs
-        choose("workflow", selection.workflow, {**project.workflows, **await count_runs(conn)})
+    await check_workflow(conn, project, selection.workflow)
     if selection.key is not None:
         await (control.check_retry if retry else control.check_cancel)(conn, selection.key)
     if not retry:

@@ -14,6 +14,10 @@ LIMIT_FOR_PEOPLE = 100
 Key = Annotated[str, typer.Argument(metavar="KEY", help="A run's key, as `rflow runs` lists it.")]
 OptionalKey = Annotated[str | None, typer.Argument(metavar="[KEY]", help="One run's key, in place of the filters.")]
 OnlyWorkflow = Annotated[str | None, typer.Option(metavar="NAME", help="Only this workflow's.")]
+Asked = Annotated[str, typer.Argument(metavar="KEY", help="A run's key, or the short id that its request gives.")]
+AskingStep = Annotated[str | None, typer.Option("--step", metavar="ID", help="The step that asks. Needed after a run's first request.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who answers. Default: your login name.")]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 
 command = group(no_args_is_help=False)
@@ -32,11 +36,14 @@ def runs(
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="At most this many: 100, or all with --json.")
     ] = None,
+    awaiting_approval: Annotated[bool, typer.Option("--awaiting-approval", help="Only those that wait for a person.")] = False,
 ) -> None:
     """List runs, newest first, or act on them.
 
     Example: rflow runs --workflow whale --status failed
     """
+    if awaiting_approval and (context.invoked_subcommand or status):
+        raise UserError("--awaiting-approval only lists runs, and goes with --workflow, --limit and --json alone")
     if context.invoked_subcommand:
         context.meta.update(json=as_json, workflow=workflow, status=status, limit=limit)
         return
@@ -46,6 +53,8 @@ def runs(
 
     status = status and choose("status", status.lower(), list(Status))
     most = LIMIT_FOR_PEOPLE if limit is None and not as_json else limit
+    if awaiting_approval:
+        return with_services(load(config), lambda services: _awaiting(services, workflow, most, as_json))
     found = with_services(load(config), lambda services: _list(services, workflow, status, most))
     if as_json:
         return print_json(found)
@@ -141,6 +150,34 @@ def _repair(
     with_services(load(config), work)
 
 
+@command.command()
+def approve(
+    context: typer.Context, key: Asked, config: Config = DEFAULT_CONFIG, as_json: Json = False, step: AskingStep = None, by: By = None, reason: Reason = None
+) -> None:
+    """Let a run that awaits approval go on.
+
+    Example: rflow runs approve 3f9a2c1b7d --by alice
+    """
+    from rflow.ops.cli.run_approvals import answer
+
+    as_json = as_json or context.meta["json"]
+    with_services(load(config), lambda services: answer(services, key, step, by, reason, approve=True, as_json=as_json))
+
+
+@command.command()
+def reject(
+    context: typer.Context, key: Asked, config: Config = DEFAULT_CONFIG, as_json: Json = False, step: AskingStep = None, by: By = None, reason: Reason = None
+) -> None:
+    """Fail the step at which a run awaits approval.
+
+    Example: rflow runs reject 3f9a2c1b7d --reason "not our customer"
+    """
+    from rflow.ops.cli.run_approvals import answer
+
+    as_json = as_json or context.meta["json"]
+    with_services(load(config), lambda services: answer(services, key, step, by, reason, approve=False, as_json=as_json))
+
+
 @command.command("cancel-past")
 def cancel_past(
     context: typer.Context,
@@ -161,24 +198,28 @@ def cancel_past(
 
 
 async def _cancel_past(services: "Services", name: str) -> list[str]:
-    from rflow.ops.inspect.status.runs import count_runs
+    from rflow.ops.cli.run_display import check_workflow
     from rflow.sinks.runner.control import cancel_past_runs
 
     async with services.database.connection() as conn:
-        if name not in services.project.workflows:  # a removed one keeps its runs
-            choose("workflow", name, {**services.project.workflows, **await count_runs(conn)})
+        await check_workflow(conn, services.project, name)
         return await cancel_past_runs(conn, services.project, name)
 
 
 async def _list(services: "Services", workflow: str | None, status: str | None, limit: int | None) -> list[Any]:
-    from rflow.ops.cli.run_display import completed
-    from rflow.ops.inspect.status.runs import count_runs, read_runs
+    from rflow.ops.cli.run_display import check_workflow, completed
+    from rflow.ops.inspect.status.runs import read_runs
 
     async with services.database.connection() as conn:
-        if workflow is not None and workflow not in services.project.workflows:  # a removed one keeps its runs
-            choose("workflow", workflow, {**services.project.workflows, **await count_runs(conn)})
+        await check_workflow(conn, services.project, workflow)
         found = await read_runs(conn, workflow=workflow, status=status, limit=limit)
         return await completed(conn, services.project, found)
+
+
+async def _awaiting(services: "Services", workflow: str | None, limit: int | None, as_json: bool) -> None:
+    from rflow.ops.cli.run_approvals import print_awaiting
+
+    await print_awaiting(services, workflow, limit, as_json=as_json)
 
 
 async def _one(services: "Services", key: str) -> dict[str, Any]:

@@ -34,7 +34,8 @@ def mount(app: web.Application, monitor: Monitor) -> None:
     app.router.add_get("/", _file(STATIC / "index.html"))
     for path in (*STATIC.glob("*.css"), *STATIC.glob("*.js")):
         app.router.add_get(f"/static/{path.name}", _file(path))
-    for answer in (api.status, api.workflows, api.runs, api.run, api.alarms, api.correlations, api.throttles, api.why):
+    lists = (api.workflows, api.runs, api.approvals, api.alarms, api.correlations, api.throttles)
+    for answer in (api.status, api.run, api.why, *lists):
         app.router.add_get(f"/api/{answer.__name__}", _json(answer, api.project.redactor))
 
 

@@ -1,5 +1,6 @@
-"""What channels and `http_call` share of HTTP: the session's settings, and the reading of Retry-After."""
+"""What rflow's HTTP clients share: the session's settings, and the reading of a reply."""
 
+import asyncio
 import time
 from email.utils import parsedate_to_datetime
 from urllib.request import getproxies
@@ -27,3 +28,11 @@ def retry_after_seconds(reply: aiohttp.ClientResponse) -> float:
         return parsedate_to_datetime(header).timestamp() - time.time()
     except (ValueError, OverflowError):
         return 0
+
+
+async def read_at_most(reply: aiohttp.ClientResponse, most_bytes: int) -> bytes:
+    """Stops one byte past the limit."""
+    try:
+        return await reply.content.readexactly(most_bytes + 1)
+    except asyncio.IncompleteReadError as short:
+        return short.partial

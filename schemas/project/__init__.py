@@ -1,5 +1,6 @@
 """A project file once it has been checked: names resolved, expressions compiled, defaults filled in."""
 
+import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,7 @@ from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.project.channels import Channel
 from rflow.schemas.project.exports import Export
 from rflow.schemas.project.lists import ChangingList
-from rflow.schemas.project.signers import KeySource
+from rflow.schemas.project.signers import KeySource, Recipients, TokenBudget
 from rflow.schemas.project.subscriptions import Depth, Purpose, Source, Subscription
 from rflow.schemas.project.waits import WaitStep, wait_steps
 from rflow.schemas.project.workflows import Workflow
@@ -25,6 +26,13 @@ class Tls:
     ca_file: Path | None = None
     cert_file: Path | None = None
     key_file: Path | None = None
+
+    def context(self) -> ssl.SSLContext:
+        """Raises `OSError` for a file that cannot be read."""
+        context = ssl.create_default_context(cafile=self.ca_file)
+        if self.cert_file:
+            context.load_cert_chain(self.cert_file, self.key_file)
+        return context
 
 
 @dataclass(frozen=True)
@@ -108,6 +116,11 @@ class Signer:
     max_fee_per_gas: int | None = None
     budget: Budget | None = None
     replace_after_seconds: float | None = None  # None: a few of the chain's blocks
+    token_budgets: tuple[TokenBudget, ...] = ()
+    recipients: Recipients | None = None  # None: any
+
+    def token_budget(self, network: str, token: str) -> TokenBudget | None:
+        return next((budget for budget in self.token_budgets if (network, token) in budget.tokens), None)
 
 
 @dataclass(frozen=True)

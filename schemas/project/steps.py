@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from rflow.schemas.project.loader.nodes import Node
     from rflow.schemas.project.loader.step_kind import StepPlace
 
+MOST_ITEMS = 10_000  # of a `for_each`
+ITEM_ROOTS = ("item", "index")
+
 
 @dataclass(frozen=True)
 class Query:
@@ -75,6 +78,7 @@ class ActionSpec(ABC):
 
     pays: ClassVar[bool] = False  # it signs a transaction, which `payment` describes
     waits: ClassVar[bool] = False  # it parks for the event that `wait` describes, and that event is its output
+    guards: ClassVar[bool] = False  # it exists to keep later steps from running, so it counts among a payment's terms
 
     @classmethod
     @abstractmethod
@@ -127,3 +131,5 @@ class Step:
     condition: Expression | None = None
     retry: Retry | None = None  # None: the action's own default
     timeout_seconds: float | None = None  # of one attempt
+    for_each: Expression | None = None  # a list
+    continue_on_error: bool = False

@@ -7,7 +7,7 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
@@ -28,9 +28,17 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
+class StateWrite:
+    key: str
+    value: Any
+    ttl_seconds: float | None = None
+    keeps_expiry: bool = False  # a key that already expires keeps its time
+
+
+@dataclass(frozen=True, slots=True)
 class Done:
     output: Any = None
-    state: Mapping[str, Any] = field(default_factory=dict)  # stored with the journal entry; needs `writes_state`
+    state: Sequence[StateWrite] = ()  # stored with the journal entry; needs `writes_state`
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +58,7 @@ class Park:
 
 StepResult = Done | Sleep | Park
 Effect = Callable[["Effects"], Awaitable[StepResult]]
+Offline = Callable[[], StepResult]
 
 
 class StepAction(ActionSpec):
@@ -72,6 +81,10 @@ class StepAction(ActionSpec):
     async def prepare(self, attempt: "Attempt", effects: "Effects") -> StepResult | None:
         """Called before `render`, in real runs only. A result ends the attempt with no expression evaluated."""
         return None
+
+    def state_keys(self, context: Context) -> list[str]:
+        """The keys of `state` that `render` reads, besides those that its expressions name."""
+        return []
 
     def computed_expressions(self) -> Iterable[Expression]:
         """The expressions that must not be evaluated with a mask in place of a secret."""
@@ -108,8 +121,8 @@ class Attempt(ABC):
     entry: JournalEntry
 
     @abstractmethod
-    async def perform(self, effect: Effect) -> StepResult:
-        """Calls the effect. A rehearsal returns the step's stand-in output instead."""
+    async def perform(self, effect: Effect, offline: Offline | None = None) -> StepResult:
+        """Calls the effect. A rehearsal returns the step's stand-in instead, or in `rflow test` calls `offline`."""
 
     @abstractmethod
     def elapsed_seconds(self) -> float:
@@ -123,8 +136,8 @@ class Attempt(ABC):
     @property
     def idempotency_key(self) -> str:
         """The same for every attempt at this entry, even if a retry with today's definition has moved the step."""
-        name = (self.run.step_names or {}).get(self.label, self.label)
-        return idempotency_key(self.project.name, self.run.key, name)
+        name = (self.run.step_names or {}).get(self.step.label, self.step.label)
+        return idempotency_key(self.project.name, self.run.key, name + self.label.removeprefix(self.step.label))
 
     @property
     def timeout_seconds(self) -> float:

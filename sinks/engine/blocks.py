@@ -17,7 +17,7 @@ SQL = named_sql(__file__)
 async def earliest_block(project: Project, database: Database, run: Run, network: Network) -> int:
     """The highest block of the run's events and receipts on this network, or 0 if it has none there."""
     numbers = [event["block_number"] for event in _events_seen(project, run) if event["network"] == network.name]
-    if any(entry.finished_at and kind_of(project, entry).pays for entry in run.steps):
+    if any((entry.finished_at or entry.item_count) and kind_of(project, entry).pays for entry in run.steps):
         async with database.connection() as conn:
             params = {"run_key": run.key, "chain_id": network.chain_id}
             numbers.append(await fetch_value(conn, SQL["last_receipt"], params))

@@ -8,7 +8,7 @@ from typing import Any
 
 import aiohttp
 
-from rflow.clients.http import open_session, retry_after_seconds
+from rflow.clients.http import open_session, read_at_most, retry_after_seconds
 from rflow.errors import PermanentError, RflowError, TransientError
 from rflow.runtime.tasks import within
 from rflow.schemas import exact_json
@@ -42,7 +42,7 @@ class Http:
 
         async def read(reply: aiohttp.ClientResponse) -> None:
             output.update(status=reply.status, body=None, headers=_headers(reply), truncated=True)
-            if len(content := await _read(reply)) > LARGEST_BODY_BYTES:
+            if len(content := await read_at_most(reply, LARGEST_BODY_BYTES)) > LARGEST_BODY_BYTES:
                 raise PermanentError(
                     f"{host_of(url)} answered {reply.status} with more than {LARGEST_BODY_BYTES:,} bytes"
                 )
@@ -70,7 +70,7 @@ class Http:
         async def exchange() -> None:
             async with self._session.request(method, url, headers=headers, data=body, allow_redirects=False) as reply:
                 if reply.status >= 300:
-                    raise self._refusal(host_of(url), reply, await _read(reply))
+                    raise self._refusal(host_of(url), reply, await read_at_most(reply, LARGEST_BODY_BYTES))
                 if read:
                     await read(reply)
 
@@ -92,14 +92,6 @@ class Http:
         if reply.status >= 500 or reply.status in _PASSING_STATUSES:
             return Busy(message, retry_after_seconds(reply))
         return PermanentError(message)
-
-
-async def _read(reply: aiohttp.ClientResponse) -> bytes:
-    """Stops one byte past the limit."""
-    try:
-        return await reply.content.readexactly(LARGEST_BODY_BYTES + 1)
-    except asyncio.IncompleteReadError as short:
-        return short.partial
 
 
 def _parsed(reply: aiohttp.ClientResponse, content: bytes) -> Any:

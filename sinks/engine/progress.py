@@ -1,7 +1,7 @@
 """Where a run stands, worked out from its journal alone.
 
 - The journal has at most one entry for each step, and only a `waiting` entry ever changes.
-- The first failed step ends its list. `on_failure` follows in the same journal.
+- The first failed step ends its list, unless it has `continue_on_error`. `on_failure` follows in the same journal.
 """
 
 from collections.abc import Iterable, Mapping
@@ -20,6 +20,7 @@ from rflow.schemas.project.workflows import Handler, Workflow
 from rflow.schemas.runs import SEALED_TRIGGER
 
 _NO_SECRETS = Redactor()
+NO_SEALED_STEPS = "no sealed steps"  # a key of the context that no expression can name
 
 
 class StepStatus(StrEnum):
@@ -43,6 +44,20 @@ class JournalEntry(Struct, frozen=True, kw_only=True):
     failed_at: datetime | UnsetType = UNSET  # when `error` last happened
     started_at: datetime  # the step's `now`
     finished_at: datetime | None = None
+    continue_on_error: bool | UnsetType = UNSET
+    item_count: int | UnsetType = UNSET  # of a step that has `for_each`
+    # These three are set in the entry of one of its items.
+    index: int | UnsetType = UNSET
+    item: Any = UNSET
+    sealed_item: Any = UNSET
+
+    @property
+    def stops_run(self) -> bool:
+        return self.status is StepStatus.FAILED and self.continue_on_error is not True
+
+
+def blank_entry(step: Step, now: datetime) -> JournalEntry:
+    return JournalEntry(id=step.label, kind=step.kind, started_at=now, continue_on_error=step.continue_on_error or UNSET)
 
 
 class Run(Struct, kw_only=True, eq=False):
@@ -62,8 +77,12 @@ class Run(Struct, kw_only=True, eq=False):
     sequence: int = 0
     epoch: int = 0
 
-    def entry(self, step: Step) -> JournalEntry | None:
-        return next((entry for entry in self.steps if entry.id == step.label), None)
+    def entry(self, label: str) -> JournalEntry | None:
+        return next((entry for entry in self.steps if entry.id == label), None)
+
+    def forget(self, item: JournalEntry) -> None:
+        """Removes an item's entry, and those that its attempts have added, such as `ID to CHANNEL`."""
+        self.steps = [other for other in self.steps if other.id.partition(" ")[0] != item.id]
 
     def record(self, entry: JournalEntry) -> None:
         self.steps = [*(other for other in self.steps if other.id != entry.id), entry]
@@ -111,14 +130,15 @@ def kind_of(project: Project, entry: JournalEntry) -> type[ActionSpec]:
 
 def awaited_events(project: Project, run: Run) -> list[dict[str, Any]]:
     """The events that ended the run's waits."""
-    return [entry.output for entry in run.steps if entry.output and kind_of(project, entry).waits]
+    waits = (entry for entry in run.steps if entry.output and kind_of(project, entry).waits)
+    return [event for entry in waits for event in (entry.output if entry.item_count else [entry.output]) if event]
 
 
 def cause_of(run: Run, workflow: Workflow) -> Cause | None:
     if run.error is not None:
         return Cause(run.error, None)
     for step in workflow.handlers.get(run.handler, ()):
-        if (entry := run.entry(step)) and entry.status is StepStatus.FAILED:
+        if (entry := run.entry(step.label)) and entry.stops_run:
             return Cause(entry.error or "", entry.id)
     return None
 
@@ -126,38 +146,46 @@ def cause_of(run: Run, workflow: Workflow) -> Cause | None:
 def next_step(run: Run, workflow: Workflow) -> Step | None:
     """None once the run has ended."""
     for step in workflow.handlers.get(Handler.ON_FAILURE if cause_of(run, workflow) else run.handler, ()):
-        entry = run.entry(step)
+        entry = run.entry(step.label)
         if entry is None or entry.status is StepStatus.WAITING:
             return step
-        if entry.status is StepStatus.FAILED:
+        if entry.stops_run:
             break
     return None
 
 
 def context_of(
-    run: Run, workflow: Workflow, now: datetime, state: Mapping[str, Any], redactor: Redactor = _NO_SECRETS
+    run: Run, workflow: Workflow, entry: JournalEntry, state: Mapping[str, Any], redactor: Redactor = _NO_SECRETS
 ) -> dict[str, Any]:
-    """The roots that a step's expressions read. The redactor's secrets are put back where they were masked."""
+    """The roots that the entry's expressions read. The redactor's secrets are put back where they were masked."""
     cause = cause_of(run, workflow)
+    entries = [*(run.parent_steps or ()), *run.steps]
+    item = {} if entry.index is UNSET else {"index": entry.index, "item": _true(entry.item, entry.sealed_item, redactor)}
     return {
         "reorg": None,
         **run.context,
         "events": run.listed,
         "trigger": unseal(redactor, run.trigger, run.context.get(SEALED_TRIGGER)),
-        "steps": _outputs(workflow, [*(run.parent_steps or ()), *run.steps], redactor),
+        "steps": _outputs(workflow, entries, redactor),
+        NO_SEALED_STEPS: all(each.sealed is UNSET for each in entries),
         "run": {"key": run.key, "workflow": run.workflow},
         "state": state,
-        "now": int(now.timestamp()),
+        "now": int(entry.started_at.timestamp()),
         "error": {"message": cause.message, "step": cause.step} if cause else None,
+        **item,
     }
 
 
 def _outputs(workflow: Workflow, entries: Iterable[JournalEntry], redactor: Redactor) -> dict[str, Any]:
-    unrun: dict[str, Any] = {step.label: {"output": None} for step in workflow.every_step}
+    unrun: dict[str, Any] = {step.label: {"output": None, "error": None} for step in workflow.every_step}
     ended = (entry for entry in entries if entry.status is not StepStatus.WAITING)
     latest = {entry.id.rpartition("/")[2]: entry for entry in ended}
-    return unrun | {label: {"output": _true_output(entry, redactor)} for label, entry in latest.items()}
+    return unrun | {name: {"output": true_output(each, redactor), "error": each.error} for name, each in latest.items()}
 
 
-def _true_output(entry: JournalEntry, redactor: Redactor) -> Any:
-    return entry.output if entry.sealed is UNSET else unseal(redactor, entry.output, entry.sealed)
+def true_output(entry: JournalEntry, redactor: Redactor) -> Any:
+    return _true(entry.output, entry.sealed, redactor)
+
+
+def _true(masked: Any, sealed: Any, redactor: Redactor) -> Any:
+    return masked if sealed is UNSET else unseal(redactor, masked, sealed)

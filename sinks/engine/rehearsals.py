@@ -7,7 +7,7 @@ from typing import Any
 
 from rflow.schemas.project import Project
 from rflow.schemas.runs import NewRun
-from rflow.sinks.engine.rehearsal import Rehearsal
+from rflow.sinks.engine.rehearsal import Rehearsal, RehearsedState, StandIns
 from rflow.streams.waits.parking import Parking
 from rflow.streams.waits.rules import Ending
 
@@ -25,14 +25,14 @@ class Rehearsals:
         project: Project,
         parking: Parking,
         waits: Collection[str],
-        outputs: Mapping[str, Any] = {},
-        state: dict[str, Any] | None = None,
+        stand_ins: StandIns | None = None,
+        state: RehearsedState | None = None,
     ) -> None:
         """`waits` are the ids of the subscriptions that the pipeline is fed. Other `wait_for` steps do not wait."""
         self._project = project
         self._parking = parking
         self._waits = waits
-        self._outputs = outputs
+        self._stand_ins = stand_ins
         self._state = state
         self._runs: dict[str, tuple[int, Rehearsal]] = {}
 
@@ -43,7 +43,7 @@ class Rehearsals:
         """Starts a run. Runs must be added in the order in which they were claimed."""
         self._runs[run.key] = (
             len(self._runs),
-            Rehearsal(self._project, run, self._outputs, self._waits, self._state, now),
+            Rehearsal(self._project, run, self._stand_ins, self._waits, self._state, now),
         )
         self._advance(run.key)
 
@@ -69,4 +69,4 @@ class Rehearsals:
     def _advance(self, key: str) -> None:
         order, rehearsal = self._runs[key]
         if waiter := rehearsal.advance():
-            self._parking.park(key, order, waiter, rehearsal.state)
+            self._parking.park(key, order, waiter, rehearsal.state.values)

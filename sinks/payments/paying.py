@@ -8,7 +8,8 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from functools import partial
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,7 +21,8 @@ from rflow.runtime import crash_points, health
 from rflow.runtime.tasks import together
 from rflow.schemas.project import Project, Signer
 from rflow.sinks.engine.retries import MayPass
-from rflow.sinks.payments import pauses
+from rflow.sinks.payments import pauses, token_budgets
+from rflow.sinks.payments.limits import check_limits
 from rflow.sinks.payments.canonicality import CanonicalityCheck
 from rflow.sinks.payments.chain import PaymentNode
 from rflow.sinks.payments.drafting import Draft, fresh, prepare
@@ -103,7 +105,9 @@ class Payments:
     async def monitor(self) -> None:
         """Follows every stored payment until it is settled, whatever became of its run. Cancel it to stop."""
         monitors = [TransactionMonitor(tracker, self._signers, self._keys) for tracker in self._trackers.values()]
-        await together((health.keep_running(each.component, each.run) for each in monitors), clean_up_seconds=None)
+        watches: dict[str, Callable[[], Awaitable[None]]] = {each.component: each.run for each in monitors}
+        watches[token_budgets.COMPONENT] = partial(token_budgets.keep_watch, self._database, self._signers)
+        await together((health.keep_running(*watch) for watch in watches.items()), clean_up_seconds=None)
 
     async def _admitted(self, guard: "RestoreGuard", order: Order) -> bool:
         key = await self._keys.of(_named(self._signers, order.signer, "signer"))
@@ -118,6 +122,7 @@ class Payments:
         _check_terms(order, signer)
         if await self._canonicality.lacks_depth(order):
             return None
+        await self._hold_if_over_budget(order, key, tracker.chain)
         queue = self._queues[tracker.chain.network.chain_id, key.address]
         async with queue.front(order.queue_seconds):
             if (draft := await self._prepare(order, key, tracker.chain, fresh(arrived_at))) is None:
@@ -138,11 +143,19 @@ class Payments:
 
     async def _sign_and_store(self, draft: Draft, queue: SenderQueue) -> Payment | None:
         _check_terms(draft.order, draft.key.signer)  # `max_age` may have passed in the queue
+        allowance = await self._hold_if_over_budget(draft.order, draft.key, draft.chain)
         if payment := await draft.sign(self._store, queue):
             crash_points.reach("payment_signed")
-            await self._store.insert(payment, draft.key.signer.budget, draft.order.epoch)
+            await self._store.insert(payment, draft.key.signer.budget, draft.order.epoch, allowance)
             crash_points.reach("payment_stored")
         return payment
+
+    async def _hold_if_over_budget(self, order: Order, key: SigningKey, chain: PaymentNode) -> token_budgets.Allowance | None:
+        """Returns the token budget that the order counts against, if it has one."""
+        allowance = token_budgets.allowance_for(key.signer, order.network, order.to, chain.network.chain_id, key.address)
+        if allowance and await token_budgets.hold_if_over(self._database, order, allowance):
+            raise Overtaken  # the next attempt meets the hold, and parks the run
+        return allowance
 
     async def _follow(self, payment: Payment, goal: Goal, *, just_sent: bool = False) -> dict[str, Any] | Pending:
         tracker = self._tracker_of(payment)
@@ -237,8 +250,7 @@ def _spent_in_vain(payment: Payment) -> bool:
 def _check_terms(order: Order, signer: Signer) -> None:
     if not 0 <= order.value < 2**256:
         raise Rejected(f"nothing was sent: the value {order.value} is not an amount of wei")
-    if signer.allow is not None and order.to.lower() not in signer.allow:
-        raise Rejected(f"nothing was sent: {order.to} is not in the `allow` list of signer {signer.name}")
+    check_limits(order, signer)
     age = time.time() - order.fired_at
     if order.max_age_seconds is not None and age > order.max_age_seconds:
         raise TooOld(f"nothing was paid: the trigger is {age:.0f} s old, and max_age is {order.max_age_seconds:g} s")

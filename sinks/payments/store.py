@@ -17,6 +17,7 @@ from rflow.schemas.project import Budget
 from rflow.sinks.engine.retries import MayPass
 from rflow.sinks.payments import holds, pauses
 from rflow.sinks.payments.payment import Payment
+from rflow.sinks.payments.token_budgets import Allowance
 
 SQL = named_sql(__file__)
 
@@ -70,7 +71,7 @@ class PaymentStore:
     async def park_if_held(self, run_key: str, signer: str) -> bool:
         return await holds.park(self._database, run_key, signer)
 
-    async def insert(self, payment: Payment, budget: Budget | None, epoch: int | None = None) -> None:
+    async def insert(self, payment: Payment, budget: Budget | None, epoch: int | None = None, allowance: Allowance | None = None) -> None:
         row = _row(payment) | {"epoch": epoch}
         async with self._database.transaction() as conn:
             if payment.run_key and not await fetch_value(conn, SQL["run_may_pay"], row):
@@ -83,6 +84,8 @@ class PaymentStore:
             if not await fetch_value(conn, SQL["insert"], row):
                 raise Overtaken
             await _check_budget(conn, payment, budget)
+            if allowance and await allowance.left(conn) < 0:
+                raise Overtaken  # the next attempt finds the budget spent before it signs, and is held
             crash_points.reach("payment_storing")
 
     async def update(self, payment: Payment, *, wait_anew: bool = False) -> Payment:

@@ -5,6 +5,7 @@ A token that returns nothing, as USDT does, has succeeded. `simulation.py` check
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from eth_hash.auto import keccak
 
@@ -24,6 +25,7 @@ _ALLOWANCE = _selector("allowance(address,address)")
 _TRANSFER = _selector("transfer(address,uint256)")
 _TRANSFER_FROM = _selector("transferFrom(address,address,uint256)")
 _APPROVE = _selector("approve(address,uint256)")
+SPENDING_CALLS = {_TRANSFER: 2, _TRANSFER_FROM: 3, _APPROVE: 2}  # with the number of their arguments
 # The event that each call emits when it succeeds.
 _EVENTS = {
     _TRANSFER: TRANSFER,
@@ -70,11 +72,18 @@ def success_topic(data: bytes) -> str | None:
     return _EVENTS.get(data[:4])
 
 
-def transfer_in(data: bytes) -> tuple[str, int] | None:
-    """The recipient and the amount, if the call is an ERC-20 `transfer`."""
-    if data[:4] != _TRANSFER or len(data) != 4 + 2 * WORD:
+class Spending(NamedTuple):
+    recipient: str  # of an approval, the spender
+    amount: int
+    approves: bool
+
+
+def spending_in(data: bytes) -> Spending | None:
+    """None unless the call is `transfer`, `transferFrom` or `approve`. `rflow.token_amount` reads the same in SQL."""
+    words = SPENDING_CALLS.get(data[:4])
+    if words is None or len(data) != 4 + words * WORD:
         return None
-    return "0x" + data[4 + 12 : 4 + WORD].hex(), int.from_bytes(data[4 + WORD :])
+    return Spending("0x" + data[-WORD - 20 : -WORD].hex(), int.from_bytes(data[-WORD:]), data[:4] == _APPROVE)
 
 
 def effect_of(data: bytes, sender: str) -> Effect | None:

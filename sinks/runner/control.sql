@@ -11,7 +11,9 @@ WITH excused AS (
         AND inclusion ->> 'outcome' IN ('reverted', 'returned_false')
 )
 UPDATE rflow.runs
-SET steps = jsonb_path_query_array(steps, '$[*] ? (@.status == "succeeded" || @.status == "skipped")'),
+SET steps = jsonb_path_query_array(
+        steps, '$[*] ? (@.status == "succeeded" || @.status == "skipped" || @.status == "failed" && @.continue_on_error == true)'
+    ),
     error = NULL,
     finished_at = NULL,
     awaits = NULL,

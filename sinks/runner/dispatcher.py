@@ -23,7 +23,7 @@ from rflow.schemas.project.workflows import Workflow
 from rflow.sinks.engine.effects import Effects
 from rflow.sinks.engine.progress import Run
 from rflow.sinks.runner.definitions import Definitions
-from rflow.sinks.runner.execution import Execution
+from rflow.sinks.runner.execution import advance
 from rflow.sinks.runner.journal import Journal
 from rflow.sinks.runner.leases import LEASE_SECONDS, Leases, plan_by_index, set_aside
 from rflow.sinks.runner.reports import RunReports
@@ -178,7 +178,7 @@ class Dispatcher:
 
     async def _advance(self, run: Run, workflow: Workflow | PermanentError) -> float | None:
         try:
-            return await Execution(run, self._effects, self._journal, self._reports, self._stopping).advance(workflow)
+            return await advance(run, workflow, self._effects, self._journal, self._reports, self._stopping)
         except Unstorable as error:  # not even the step's failure could be recorded, so it would repeat for ever
             async with self._effects.database.connection() as conn:
                 await set_aside(conn, run.key, run.epoch, self._effects.project.redactor.text(str(error)))

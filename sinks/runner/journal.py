@@ -22,6 +22,8 @@ from rflow.sinks.engine.progress import JournalEntry, Run
 
 SQL = named_sql(__file__)
 
+_SAVE_WITH_ITEMS = SQL["with_items"].replace("{save}", SQL["save"])
+
 BATCH_BYTES = 16 * 2**20
 _REFUSALS = (psycopg.DataError, psycopg.errors.ProgramLimitExceeded, psycopg.errors.StatementTooComplex)
 
@@ -31,16 +33,17 @@ class Write(Struct, omit_defaults=True):
 
     key: str
     epoch: int
-    steps: list[JournalEntry]
+    steps: list[JournalEntry] | None  # None: they are unchanged
     status: Status
     error: str | None = None
     sleep_seconds: float | None = None
     awaits: str | None = None
+    item: JournalEntry | None = None  # an item of a `for_each` step that has ended
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """A run's row after a write. `trigger` and `context` are returned only for a run that continues."""
+    """A run's row after a write. `trigger` and `context` are returned only for a run that continues with new steps."""
 
     status: str
     paused: bool  # by a reorg, or with its workflow
@@ -52,6 +55,7 @@ class Row:
 class _QueuedWrite:
     lease: tuple[str, int]
     encoded: bytes
+    has_item: bool
     answer: asyncio.Future[Row | None]
 
 
@@ -68,7 +72,7 @@ class Journal:
     async def save(self, write: Write) -> Row | None:
         """Waits until the write is committed. Returns the row, or None if the lease has been lost."""
         answer: asyncio.Future[Row | None] = asyncio.get_running_loop().create_future()
-        self._queue.append(_QueuedWrite((write.key, write.epoch), _encoded(write), answer))
+        self._queue.append(_QueuedWrite((write.key, write.epoch), _encoded(write), write.item is not None, answer))
         self._on_write()
         return await asyncio.shield(answer)
 
@@ -87,7 +91,7 @@ class Journal:
     async def _commit(self, conn: Connection, batch: list[_QueuedWrite]) -> None:
         """Commits `batch`, the front of the queue. If Postgres refuses it, halves it until the bad write is found."""
         try:
-            rows = await _save_all(conn, [queued.encoded for queued in batch])
+            rows = await _save_all(conn, [queued.encoded for queued in batch], any(each.has_item for each in batch))
         except _REFUSALS as error:
             if len(batch) == 1:
                 return self._queue.pop(0).answer.set_exception(_unstorable(error))
@@ -100,7 +104,7 @@ class Journal:
 
 async def save_in(conn: Connection, write: Write) -> Row | None:
     """Makes the write part of the caller's transaction."""
-    return (await _save_all(conn, [_encoded(write)])).get((write.key, write.epoch))
+    return (await _save_all(conn, [_encoded(write)], write.item is not None)).get((write.key, write.epoch))
 
 
 def _encoded(write: Write) -> bytes:
@@ -118,6 +122,7 @@ def run_from(row: dict[str, Any]) -> Run:
     return msgspec.convert(row, Run)
 
 
-async def _save_all(conn: Connection, encoded: Sequence[bytes]) -> dict[tuple[str, int], Row]:
+async def _save_all(conn: Connection, encoded: Sequence[bytes], with_items: bool) -> dict[tuple[str, int], Row]:
     writes = (b"[" + b",".join(encoded) + b"]").decode()
-    return {(key, epoch): Row(*row) for key, epoch, *row in await fetch_all(conn, SQL["save"], [writes])}
+    rows = await fetch_all(conn, _SAVE_WITH_ITEMS if with_items else SQL["save"], {"writes": writes})
+    return {(key, epoch): Row(*row) for key, epoch, *row in rows}

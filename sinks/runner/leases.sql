@@ -86,7 +86,7 @@ SELECT FROM rflow.runs WHERE key = %(key)s FOR NO KEY UPDATE
 -- Puts a leased run to sleep if it has a payment whose step has not ended.
 UPDATE rflow.runs AS run SET status = 'waiting', runner = NULL, wake_at = now() + make_interval(secs => %(seconds)s)
 WHERE key = %(key)s AND epoch = %(epoch)s AND finished_at IS NULL AND EXISTS (
-    SELECT FROM rflow.payments WHERE run_key = run.key AND NOT released
+    SELECT FROM rflow.payments WHERE run_key = run.key AND NOT released AND NOT rflow.item_has_ended(run_key, step)
         AND NOT run.steps @> jsonb_build_array(jsonb_build_object('id', step, 'status', 'succeeded'))
         AND NOT run.steps @> jsonb_build_array(jsonb_build_object('id', step, 'status', 'failed'))
 )

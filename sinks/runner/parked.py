@@ -70,7 +70,7 @@ class ParkedRuns:
             return None
         step = next_step(run, workflow)
         assert step and step.action.wait, "a run parks at its next step"
-        context = context_of(run, workflow, run.steps[-1].started_at, {}, self._redactor)
+        context = context_of(run, workflow, run.steps[-1], {}, self._redactor)
         waiter = Waiter.of(step.action.wait, context, run.events, int(run.created_at.timestamp()))
         return Parked(run, workflow, step, waiter, bool(paths_under("state", step)))
 

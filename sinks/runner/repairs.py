@@ -83,7 +83,7 @@ async def _move(conn: Connection, project: Project, alike: dict[str, Any]) -> No
     assert project.kinds, "a project is loaded with its kinds"
     earlier = await fetch_value(conn, SQL["definition"], [alike["version"]])
     pairing = pair_steps(earlier, workflow, Handler(alike["handler"]), list(project.kinds.steps))
-    labels = pairing.relabel(alike["finished"], alike["paying"])
+    labels = pairing.relabel(alike["finished"], alike["paying"], alike["repeating"])
     params = {
         "keys": alike["keys"],
         "workflow": workflow.name,

@@ -20,16 +20,18 @@ ORDER BY key FOR NO KEY UPDATE
 -- Groups the runs that can be judged and moved together.
 SELECT workflow, version, handler, unmatched, step_names, runner IS NOT NULL AS in_flight,
     (SELECT coalesce(jsonb_object_agg(entry ->> 'id', entry -> 'kind'), '{}') FROM jsonb_array_elements(steps) AS entry
-     WHERE entry ->> 'status' IN ('succeeded', 'skipped')) AS finished,
+     WHERE entry ->> 'status' IN ('succeeded', 'skipped') OR entry @> '{"status": "failed", "continue_on_error": true}'
+    ) AS finished,
     ARRAY(
-        SELECT step FROM rflow.payments WHERE run_key = run.key AND NOT released
-        UNION SELECT step FROM rflow.forgotten_payments WHERE run_key = run.key
-        UNION SELECT step FROM rflow.doubtful_payments WHERE run_key = run.key
+        SELECT split_part(step, '#', 1) FROM rflow.payments WHERE run_key = run.key AND NOT released
+        UNION SELECT split_part(step, '#', 1) FROM rflow.forgotten_payments WHERE run_key = run.key
+        UNION SELECT split_part(step, '#', 1) FROM rflow.doubtful_payments WHERE run_key = run.key
         ORDER BY 1
     ) AS paying,
+    ARRAY(SELECT DISTINCT step FROM rflow.run_items WHERE run_key = run.key ORDER BY 1) AS repeating,
     array_agg(key ORDER BY sequence) AS keys
 FROM rflow.runs AS run WHERE key = ANY(%(keys)s::text[])
-GROUP BY 1, 2, 3, 4, 5, 6, 7, 8 ORDER BY min(sequence)
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY min(sequence)
 
 -- name: definition
 -- A workflow as it was written.

@@ -16,7 +16,7 @@ SQL = named_sql(__file__)
 async def may_have_paid(database: Database, run_key: str, step: str) -> bool:
     """False only if the database says that the step has no signed transaction."""
     try:
-        return step in await signed_steps(database, run_key)
+        return await has_signed(database, run_key, step)
     except TransientError:
         return True
     except Exception:
@@ -24,8 +24,16 @@ async def may_have_paid(database: Database, run_key: str, step: str) -> bool:
         return True
 
 
+async def has_signed(database: Database, run_key: str, step: str) -> bool:
+    return bool(await _signed(database, "has_signed", [run_key, step]))
+
+
 async def signed_steps(database: Database, run_key: str) -> list[str]:
-    """The run's steps that have a transaction which has paid or still may."""
+    """The run's steps that have a transaction which has paid or still may. Items that have ended are left out."""
+    return await _signed(database, "signed_steps", [run_key])
+
+
+async def _signed(database: Database, statement: str, params: list[str]) -> list[str]:
     async with database.transaction() as conn:
-        await conn.execute(SQL["await_signing"], [run_key])
-        return [step for (step,) in await fetch_all(conn, SQL["signed_steps"], [run_key])]
+        await conn.execute(SQL["await_signing"], params[:1])
+        return [step for (step,) in await fetch_all(conn, SQL[statement], params)]

@@ -13,6 +13,7 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from rflow.clients.postgres import Connection, fetch_all, fetch_value, named_sql
+from rflow.errors import RflowError
 from rflow.expr.errors import Fault
 from rflow.expr.terms import Context, Term
 from rflow.expr.values import key_text
@@ -20,6 +21,7 @@ from rflow.schemas import exact_json
 from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.masking.sealing import seal, unseal
 from rflow.schemas.project.steps import Step
+from rflow.sinks.engine.action import StateWrite, action_of
 from rflow.sinks.engine.inputs import expressions_of, paths_under
 
 SQL = named_sql(__file__)
@@ -29,7 +31,7 @@ WHOLE = ("state",)
 
 async def read_state(conn: Connection, step: Step, context: Context, redactor: Redactor) -> dict[str, Any]:
     """The entries that the step can read in this context."""
-    if not (paths := paths_under("state", step)):
+    if not (paths := paths_under("state", step)) and not action_of(step).writes_state:
         return {}
     computed = [key for expression in expressions_of(step) for key in _computed_keys(expression.term)]
     state = await _everything(conn, redactor) if None in computed else {}
@@ -37,16 +39,21 @@ async def read_state(conn: Connection, step: Step, context: Context, redactor: R
     for key in filter(None, computed):
         with suppress(Fault, ArithmeticError, RecursionError):  # the step meets it too, if it gets that far
             keys.append(key_text(key.run({**context, "state": state})))
-    return state | await _named(conn, redactor, [key for key in keys if key not in state])
+    state |= await _named(conn, redactor, [key for key in keys if key not in state])
+    own: list[str] = []
+    with suppress(RflowError):  # the step meets this too
+        own = action_of(step).state_keys({**context, "state": state})
+    return state | await _named(conn, redactor, [key for key in own if key not in state])
 
 
 async def lock_state(conn: Connection) -> None:
     await conn.execute(SQL["lock"])
 
 
-async def write_state(conn: Connection, redactor: Redactor, key: str, value: Any, run_key: str) -> None:
+async def write_state(conn: Connection, redactor: Redactor, change: StateWrite, run_key: str) -> None:
+    key = change.key
     masked_key, sealed_key = seal(redactor, key)
-    masked, sealed = seal(redactor, value)
+    masked, sealed = seal(redactor, change.value)
     digest = _digest(key)
     row = {
         "key": Jsonb(key if sealed_key is None else f"{masked_key}#{digest[:32]}"),
@@ -55,7 +62,11 @@ async def write_state(conn: Connection, redactor: Redactor, key: str, value: Any
         "value": Jsonb(masked),
         "sealed": None if sealed is None else Jsonb(sealed),
         "run_key": run_key,
+        "ttl": change.ttl_seconds,
+        "keeps_expiry": change.keeps_expiry,
     }
+    if change.ttl_seconds:
+        await conn.execute(SQL["delete_expired"])
     await conn.execute(SQL["write"], row)
 
 

@@ -33,15 +33,19 @@ class Pairing:
     gone: Sequence[WrittenStep]
     added: Sequence[WrittenStep]
 
-    def relabel(self, finished: Mapping[str, str], paying: Collection[str]) -> dict[str, str]:
+    def relabel(self, finished: Mapping[str, str], paying: Collection[str], repeating: Collection[str] = ()) -> dict[str, str]:
         """Returns today's label for each finished step. `finished` has their kinds, by label.
 
         `paying` has the labels under which the run has a payment. Kafka has those labels too, so they must not change.
+        Nor must those in `repeating`, under which it has stored items.
         """
         today = {label: new.labels[0] for old, new in self.pairs for label in old.labels}
-        for label in sorted(paying):
+        for label in sorted({*paying, *repeating}):
             if today.get(label) != label:
-                raise UserError(f"its step {label} has signed a payment, and has since been moved, renamed or removed")
+                deed = "signed a payment" if label in paying else "begun its items"
+                raise UserError(f"its step {label} has {deed}, and has since been moved, renamed or removed")
+        # An item that has ended may still be in the journal, and so may the record of the channels that it has reached.
+        today |= {label: label for label in finished if label.partition("#")[0] in repeating}
         for label, kind in finished.items():
             if label not in today and any(step.kind == kind for step in self.added):
                 raise UserError(
@@ -86,7 +90,9 @@ def pair_steps(earlier_definition: str, workflow: Workflow, handler: Handler, ki
 
 
 def _of_same_kind(step: WrittenStep, others: Sequence[WrittenStep]) -> list[WrittenStep]:
-    return [other for other in others if (other.handler, other.kind) == (step.handler, step.kind)]
+    """A step that has gained or lost `for_each` is another step, since its payments would have other labels."""
+    alike = (other for other in others if (other.handler, other.kind) == (step.handler, step.kind))
+    return [other for other in alike if (other.body.get("for_each") is None) == (step.body.get("for_each") is None)]
 
 
 def _written(definition: str, handler: Handler, kinds: Collection[str]) -> list[WrittenStep]:
@@ -100,6 +106,6 @@ def _written(definition: str, handler: Handler, kinds: Collection[str]) -> list[
                 is_taken = any(step.id == step_id for step in steps)
                 labels = (f"{each}/{step_id}",) if is_taken else (step_id, f"{each}/{step_id}")
             kind = next((key for key in item if key in kinds and item[key] is not None), "")
-            body = {key: value for key, value in item.items() if key not in ("id", "retry", "timeout")}
+            body = {key: value for key, value in item.items() if key not in ("id", "retry", "timeout", "continue_on_error")}
             steps.append(WrittenStep(each, labels, step_id, kind, body))
     return steps

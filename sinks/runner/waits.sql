@@ -53,7 +53,9 @@ WITH unfinished AS (
     SELECT trigger, context, created_at, false AS keyed FROM rflow.runs
     WHERE workflow = %(workflow)s AND started_at IS NULL AND finished_at IS NULL
     UNION ALL
-    SELECT trigger, context, created_at, coalesce(awaits = %(watch)s AND join_key IS NOT NULL, false) FROM rflow.runs
+    SELECT trigger, context, created_at,
+        coalesce(awaits = %(watch)s AND join_key IS NOT NULL AND NOT steps -> -1 ? 'index', false) -- later items have not
+    FROM rflow.runs
     WHERE workflow = %(workflow)s AND started_at IS NOT NULL AND finished_at IS NULL
 ), wanted AS (
     SELECT keyed, coalesce(

@@ -3,7 +3,7 @@
 from rflow.schemas.project.loader.kinds import Registry
 from rflow.schemas.project.loader.step_kind import StepKind
 from rflow.schemas.project.loader.workflow_shapes import StepShape
-from rflow.sinks.steps import delay, http_call, notify, query, read, send_transaction, set_state, update_list, wait_for
+from rflow.sinks.steps import approval, fail, python, delay, http_call, notify, query, read, send_transaction, set_state, update_list, wait_for
 
 STEPS: Registry[StepKind, StepShape] = Registry("step", StepShape)
 
@@ -16,3 +16,6 @@ STEPS.register(wait_for.KIND)
 STEPS.register(set_state.KIND)
 STEPS.register(update_list.KIND)
 STEPS.register(delay.KIND)
+STEPS.register(approval.KIND)
+STEPS.register(python.KIND)
+STEPS.register(fail.KIND)

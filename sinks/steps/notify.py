@@ -1,8 +1,4 @@
-"""The `notify` step, which sends a message to one channel or several.
-
-If an attempt reaches only some of them, each of those gets a journal entry of its own, `STEP to CHANNEL`. Later
-attempts leave them out, also after a restart or `rflow runs retry`.
-"""
+"""The `notify` step, which sends a message to one channel or several."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -27,8 +23,7 @@ from rflow.sinks.engine.inputs import Context, Inputs, may_be_sealed
 from rflow.sinks.engine.progress import JournalEntry, StepStatus
 from rflow.sinks.engine.retries import FOR_A_DAY, Busy, backoff_seconds
 
-if TYPE_CHECKING:
-    from rflow.sinks.engine.effects import Effects
+from rflow.sinks.engine.messages import parts_of, read_channels, send
 
 
 class NotifyShape(Section):
@@ -68,12 +63,7 @@ class Notify(StepAction):
         _check_constant(node["resolve"], resolve, _flag)
         if node["resolve"].given and not node["incident"].given:
             node["resolve"].mistake("needs `incident`, the key of the incident to close")
-        if node["channel"].given and not node["channel"].each():
-            node["channel"].mistake("needs at least one channel, and is empty")
-        names = [
-            item.attempt(partial(item.choice, "channel", place.catalog.channels)) for item in node["channel"].each()
-        ]
-        return cls(tuple(dict.fromkeys(map(needed, names or [None]))), needed(message), severity, incident, resolve)
+        return cls(read_channels(node["channel"], place), needed(message), severity, incident, resolve)
 
     def render(self, project: Project, context: Context) -> Inputs:
         """With one channel, `message` is the text as that channel gets it. With several, it is the plain text."""
@@ -84,7 +74,7 @@ class Notify(StepAction):
             options["incident"] = project.redactor.text(_incident(self.incident.evaluate(context)))
         if self.resolve:
             options["resolve"] = _flag(self.resolve.evaluate(context))
-        message = Message(project.name, "", "", "", _parts(self.message, context, project.redactor), **options)
+        message = Message(project.name, "", "", "", parts_of(self.message, context, project.redactor), **options)
         if len(self.channels) == 1:
             text = project.channels[self.channels[0]].destinations[0].text_of(message)
             inputs = _NotifyInputs(channel=self.channels[0], message=text, **options)
@@ -106,37 +96,7 @@ class Notify(StepAction):
     async def execute(self, attempt: Attempt, inputs: Inputs) -> StepResult:
         unaddressed = cast(_NotifyInputs, inputs).message
         message = replace(unaddressed, workflow=attempt.run.workflow, run_key=attempt.run.key, step=attempt.label)
-        return await attempt.perform(partial(self._send, attempt, message))
-
-    async def _send(self, attempt: Attempt, message: Message, effects: "Effects") -> StepResult:
-        from rflow.sinks.channels.delivery.backlog import wake_backlog
-        from rflow.sinks.channels.sending import Delivery
-
-        delivery = Delivery(
-            message,
-            age=attempt.run.sequence,
-            first_tried_at=attempt.entry.started_at.timestamp(),
-            reached=_reached(attempt),
-            timeout_seconds=attempt.timeout_seconds,
-            # Waiting for one channel would put off the record that the others have the message.
-            patient=len(self.channels) == 1 or bool(_reached(attempt)) or attempt.elapsed_seconds() > 1,
-            is_last_attempt=backoff_seconds(attempt.step, attempt.entry.attempts + 1, TransientError()) is None,
-            wake=partial(wake_backlog, effects.database),
-        )
-        try:
-            await effects.channels.deliver(self.channels, delivery)
-        except (NotDelivered, PermanentError) as error:
-            _record_reached(attempt, delivery.reached)
-            # A step with its own `retry` expects to fail after so many attempts, even if others probe the channel.
-            if isinstance(error, MessageQueued) and not (error.cause and attempt.step.retry):
-                return Sleep(error.seconds, error.cause)
-            if delivery.is_last_attempt:
-                effects.channels.give_up(delivery)
-            if isinstance(error, NotDelivered):
-                follows_own_backoff = isinstance(error, MessageQueued) and not error.paused
-                raise Busy(str(error), 0 if follows_own_backoff else error.seconds) from None
-            raise
-        return Done()
+        return await attempt.perform(partial(send, attempt, self.channels, message))
 
     def computed_expressions(self) -> Iterable[Expression]:
         """Leaves out a value that the message only quotes, since that is masked in any case."""
@@ -145,41 +105,6 @@ class Notify(StepAction):
 
     def messages(self, inputs: Inputs) -> list[str]:
         return [inputs["message"]]
-
-
-def _reached(attempt: Attempt) -> dict[str, bool]:
-    prefix = f"{attempt.label} to "
-    entries = (entry for entry in attempt.run.steps if entry.id.startswith(prefix))
-    return {entry.id.removeprefix(prefix): entry.status is StepStatus.SUCCEEDED for entry in entries}
-
-
-def _record_reached(attempt: Attempt, reached: dict[str, bool]) -> None:
-    """The entries are saved together with the attempt's outcome. `skipped` means that a fallback took the message."""
-    for name in sorted(reached.keys() - _reached(attempt).keys()):
-        entry = JournalEntry(
-            id=f"{attempt.label} to {name}",
-            kind=attempt.entry.kind,
-            status=StepStatus.SUCCEEDED if reached[name] else StepStatus.SKIPPED,
-            attempts=attempt.entry.attempts + 1,
-            started_at=attempt.entry.started_at,
-            finished_at=datetime.now(UTC),
-        )
-        attempt.run.record(entry)
-
-
-def _parts(message: Expression, context: Context, redactor: Redactor) -> tuple[MessagePart, ...]:
-    """People read a message, so a secret that came back in an output is masked.
-
-    A value is trusted only if its text stands in the project file, as with `constants.teams[trigger.network]`.
-    """
-
-    def of_value(part: Expression) -> MessagePart:
-        text = render(part.evaluate(context))
-        if any(map(may_be_sealed, part.paths)):
-            text = redactor.text(text)
-        return MessagePart(text, trusted=part.is_constant or part.term.fixed)
-
-    return tuple(MessagePart(part, trusted=True) if isinstance(part, str) else of_value(part) for part in message.parts)
 
 
 def _check_constant(node: Node, value: Expression | None, check: Callable[[Any], object]) -> None:

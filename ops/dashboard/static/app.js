@@ -4,6 +4,7 @@
 // - An answer belongs to the visit that asked for it, and cannot show on a later one.
 // - What could not be renewed stays on the page, dimmed and under the reason.
 import { alarms } from "./alarms.js";
+import { approvals } from "./approvals.js";
 import { h, show } from "./dom.js";
 import { correlations, throttles } from "./holds.js";
 import { overview } from "./overview.js";
@@ -16,7 +17,7 @@ const UPDATE_MS = 2000;
 const UNFOLDED_PROBLEMS = 2;
 const TYPING_MS = 250;
 const PATIENCE_MS = { status: 10_000, other: 40_000 };
-const PAGES = new Map(Object.entries({ "": overview, runs, run, alarms, correlations, throttles, why }));
+const PAGES = new Map(Object.entries({ "": overview, runs, run, approvals, alarms, correlations, throttles, why }));
 
 const [main, nav, problems, live, project] = ["main", "nav", "#problems", "#live", "#project"].map((name) => document.querySelector(name));
 let visit = { data: {} };

@@ -16,6 +16,7 @@ export const run = {
       h("p", {}, code(found.key))),
     error(found.error),
     found.state === "held" && h("p", { class: "error warn" }, `Its payment is held: ${found.held}`),
+    found.state === "awaiting approval" && h("p", { class: "error warn" }, `It awaits approval: ${found.reason}`),
     section("Steps", null, found.steps.length ? timeline(found, status.now) : empty(found.finished_at ? "It ended before its first step." : "No step has run yet. Steps appear here once a runner has room for the run.")),
     section(found.events ? "Events" : "Trigger", null, card(causes(found))),
     found.context && section("Alarm", null, card(h("div", { class: "event" }, data(found.context)))),
@@ -58,7 +59,7 @@ function timeline({ steps, state, created_at, finished_at }, now) {
     const bar = svg("rect", { class: toneOf(status), x, width: Math.max(1, percent(until) - x), height: 1 });
     return h("li", { "data-key": step.id },
       badge(status),
-      h("h3", {}, step.id, muted(` ${step.kind}`, step.attempts > 1 && `, ${step.attempts} attempts`)),
+      h("h3", {}, step.id, muted(` ${step.kind}`, step.attempts > 1 && `, ${step.attempts} attempts`, "item_count" in step && `, ${step.item_count} items`)),
       svg("svg", { viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" }, bar),
       h("time", { title: `Started at ${instant(step.started_at)}` }, duration(secondsBetween(step.started_at, until))),
       h("div", { class: "outcome" },

@@ -10,6 +10,7 @@ from rflow.ops.inspect.hashes import HashPattern
 from rflow.schemas.project import Project
 from rflow.schemas.project.workflows import Handler
 from rflow.schemas.runs import Status
+from rflow.sinks.approvals import command_target
 from rflow.sinks.engine.details import as_stored
 from rflow.sinks.payments.describing import describe_payment
 
@@ -21,9 +22,9 @@ Json = dict[str, Any]
 
 
 async def read_activity(conn: Connection, keys: Iterable[str]) -> dict[str, Json]:
-    """By run key: `state`, `reason`, `failed_at`, `wake_at`, `phase` and `reorg_note`.
+    """By run key: `state`, `reason`, `failed_at`, `wake_at`, `phase`, `reorg_note`, and `approvals` if it has asked.
 
-    `state` is the status, except that an unfinished run may be `paused`, `held` or `retrying`.
+    `state` is the status, except that an unfinished run may be `paused`, `held`, `retrying` or `awaiting approval`.
     """
     return {row["key"]: _activity(row) for row in await fetch_dicts(conn, SQL["activity"], {"keys": list(keys)})}
 
@@ -78,6 +79,7 @@ def _activity(row: Json) -> Json:
         "wake_at": row["wake_at"] if state in ("retrying", Status.WAITING) else None,
         "phase": row["phase"],
         "reorg_note": _reorg_note(row),
+        **({"approvals": row["approvals"]} if row["approvals"] else {}),
     }
 
 
@@ -94,6 +96,9 @@ def _state(row: Json) -> tuple[str, str | None]:
     if step and step.get("error"):
         attempts = f" (attempt {step['attempts']})" if step.get("attempts") else ""
         return "retrying", f"{step['id']}{attempts}: {step['error']}"
+    if request := row["awaiting"]:
+        target = command_target(request["run_id"], request["step"], request["needs_step"])
+        return "awaiting approval", f"`rflow runs approve {target}`: {request['message']}"
     if step and row["status"] == Status.WAITING:
         details = "; ".join(f"{name} {value}" for name, value in step.get("details", {}).items())
         return row["status"], f"{step['id']}: {details or step['kind']}"

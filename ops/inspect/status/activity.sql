@@ -5,8 +5,12 @@ SELECT run.key, run.status, run.paused, run.handler, run.error, run.finished_at,
     run.context -> 'reorg' AS reorg,
     CASE WHEN run.status = 'waiting' THEN run.wake_at END AS wake_at,
     CASE WHEN run.finished_at IS NULL THEN
-        jsonb_path_query_first(run.steps, '$[*] ? (@.status == "waiting")')
+        jsonb_path_query_array(run.steps, '$[*] ? (@.status == "waiting")') -> -1
     END AS step,
+    (SELECT jsonb_build_object('run_id', run_id, 'step', step, 'needs_step', needs_step, 'message', message)
+     FROM rflow.awaiting_approval WHERE run_key = run.key) AS awaiting,
+    (SELECT jsonb_agg(to_jsonb(request) - ARRAY['run_key', 'announced'] ORDER BY asked_at)
+     FROM rflow.approvals AS request WHERE run_key = run.key) AS approvals,
     EXISTS (
         SELECT FROM rflow.pauses WHERE scope = 'workflow' AND target = run.workflow AND resumed_at IS NULL
     ) AS workflow_paused,

@@ -13,7 +13,7 @@ from rflow.schemas.runs import Status
 
 SQL = named_sql(__file__)
 
-_AMOUNT_HOLDERS = frozenset({"args", "output", "result", "previous", "context"})
+_AMOUNT_HOLDERS = frozenset({"args", "output", "result", "previous", "context", "item"})
 _LARGEST_SAFE_INTEGER = 2**53
 
 Run = dict[str, Any]
@@ -31,6 +31,17 @@ async def read_runs(
 async def read_run(conn: Connection, key: str) -> Run | None:
     rows = await _fetch_runs(conn, {"key": key, "workflow": None, "status": None, "limit": 1})
     return shown(rows[0]) if rows else None
+
+
+async def with_items(conn: Connection, run: Run, most: int | None = None) -> Run:
+    """Lists, after each `for_each` step, its items that have ended: all of them, or the last `most`."""
+    steps = []
+    for step in run["steps"]:
+        steps.append(step)
+        if step.get("item_count"):
+            rows = await fetch_all(conn, SQL["items"], {"key": run["key"], "step": step["id"], "limit": most})
+            steps += shown({"steps": [entry for (entry,) in reversed(rows)]})["steps"]
+    return run | {"steps": steps}
 
 
 async def count_runs(conn: Connection) -> Counts:
@@ -60,8 +71,8 @@ def _loads_or_empty(encoded: bytes | str) -> Any:
 
 
 def _without_sealed(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Removes the sealed copies of the steps' outputs, which only the runner reads."""
-    return [{name: value for name, value in step.items() if name != "sealed"} for step in steps]
+    """Removes the sealed copies of outputs and items, which only the runner reads."""
+    return [{name: value for name, value in step.items() if not name.startswith("sealed")} for step in steps]
 
 
 def _exact(value: Any) -> Any:

@@ -30,3 +30,8 @@ SELECT workflow, status, sum(count)::bigint FROM (
     SELECT workflow, status, count(*) FROM rflow.runs WHERE started_at IS NOT NULL AND finished_at IS NULL GROUP BY 1, 2
 ) AS parts
 GROUP BY workflow, status;
+
+-- name: items
+-- The journal entries of a step's items that have ended, the last first.
+SELECT entry || jsonb_build_object('item', item) FROM rflow.run_items
+WHERE run_key = %(key)s AND step = %(step)s AND entry IS NOT NULL ORDER BY index DESC LIMIT %(limit)s;

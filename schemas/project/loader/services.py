@@ -25,7 +25,7 @@ def read_kafka(node: Node, environ: Mapping[str, str]) -> KafkaSettings:
     if not node.is_mapping:
         return KafkaSettings(_bootstrap(node, environ), stack=stack)
     shape = shapes.KafkaShape.at(node)
-    tls = node["tls"].attempt(lambda: _tls(node["tls"])) if node["tls"].given else None
+    tls = node["tls"].attempt(lambda: read_tls(node["tls"])) if node["tls"].given else None
     sasl = node["sasl"].attempt(lambda: _sasl(node["sasl"])) if node["sasl"].given else None
     bootstrap = _bootstrap(node["bootstrap"], environ)
     if bootstrap is None and (tls or sasl):
@@ -68,7 +68,7 @@ def _brokers(text: str) -> str:
     return ",".join(brokers)
 
 
-def _tls(node: Node) -> Tls | None:
+def read_tls(node: Node) -> Tls | None:
     if not node.is_mapping:
         return Tls() if parsed(node, values.flag) else None
     shapes.TlsShape.at(node)

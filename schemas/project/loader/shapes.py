@@ -92,10 +92,19 @@ class BudgetShape(Section):
     window: Duration | None = optional("The period that the amount is for. Default: all time.")
 
 
+class TokenBudgetShape(Section):
+    amount: Apart[Amount] = required("The most on one network, in the token's smallest unit: ${{ wei(50_000, 6) }}.")
+    window: Duration | None = optional("The period that the amount is for. Default: all time.")
+
+
 class SignerShape(Section):
     allow: Apart[Names] = optional("The only addresses and contracts that it may send to.")
     max_fee_per_gas: Apart[Amount] = optional("The highest fee that it offers, such as `50 gwei`.")
     budget: Apart[Amount | BudgetShape] = optional("The most that it spends, such as `1 ether`.")
+    token_budgets: Apart[dict[str, Amount | TokenBudgetShape]] = optional(
+        "The most that it transfers or approves of each token, by the name of its contract."
+    )
+    recipients: Apart[Names] = optional("The only addresses that may receive its tokens or ether: ${{ lists.NAME }}.")
     replace_after: Duration | None = optional("How long a transaction may be stuck before its fee is raised.")
 
 

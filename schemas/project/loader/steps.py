@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from rflow.expr import ANY, Record, Type
+from rflow.expr import ANY, NUMBER, TEXT, Expression, ListOf, Nullable, Record, Scope, Type, ValueKind
+from rflow.expr.types import element_of
 from rflow.schemas.project.loader import values
 from rflow.schemas.project.loader import workflow_shapes as shapes
 from rflow.schemas.project.loader.catalog import Catalog
 from rflow.schemas.project.loader.nodes import Node, needed
-from rflow.schemas.project.loader.scopes import loosened, optional_condition
+from rflow.schemas.project.loader.scopes import loosened, optional_condition, optional_value, without_secrets
 from rflow.schemas.project.loader.sections import only_key, parsed, stored_id
 from rflow.schemas.project.loader.step_kind import StepPlace
-from rflow.schemas.project.steps import Retry, Step
+from rflow.schemas.project.steps import ITEM_ROOTS, MOST_ITEMS, Retry, Step
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.project.workflows import Handler
 
@@ -57,18 +58,35 @@ class StepReader:
     def _step(self, node: Node, handler: Handler, index: int) -> Step:
         shape = self.catalog.kinds.steps.model.at(node)
         label = self._label(node, stored_id(node["id"], shape.id), handler) if shape.id else f"{handler}[{index}]"
-        scope = replace(self.catalog.scope, roots={**self.roots, "steps": Record(dict(self.visible))})
+        hints = {**self.catalog.scope.hints, **dict.fromkeys(ITEM_ROOTS, "it is for a step that has `for_each`")}
+        scope = replace(self.catalog.scope, roots={**self.roots, "steps": Record(dict(self.visible))}, hints=hints)
+        items = _items(node, scope)
+        if node["for_each"].given:
+            scope = replace(scope, roots={**scope.roots, "item": element_of(items.type) if items else ANY, "index": NUMBER})
         condition = optional_condition(node, "if", scope)
         retry = node.attempt(lambda: _retry(node["retry"])) if node["retry"].given else None
         place = StepPlace(self.workflow, handler, label, scope, self.catalog, self.trigger_subscriptions, shape.timeout)
         kind = node.attempt(lambda: self.catalog.kinds.steps.kind_at(node))
         action = node.attempt(lambda: needed(kind).action.load(node[needed(kind).key], place))
         if shape.id:
-            result = Record({"output": action.output_type if action else ANY})
+            output = action.output_type if action else ANY
+            if node["for_each"].given:
+                output = ListOf(Nullable(output) if shape.continue_on_error or node["if"].given else output)
+            result = Record({"output": Nullable(output) if shape.continue_on_error else output, "error": Nullable(TEXT)})
             self.visible[shape.id] = loosened(result) if node["if"].given else result
         # A step that waits takes `timeout` as the length of its wait, so it has none for an attempt.
         timeout_seconds = None if needed(action).waits else shape.timeout
-        return Step(label, needed(kind).key, needed(action), condition, retry, timeout_seconds)
+        return Step(label, needed(kind).key, needed(action), condition, retry, timeout_seconds, items, shape.continue_on_error)
+
+
+def _items(step: Node, scope: Scope) -> Expression | None:
+    node = step["for_each"]
+    if "for_each" in step.entries() and not node.given:
+        node.mistake("is empty; give a list, or remove the key")
+    items = optional_value(node, without_secrets(scope), ValueKind.LIST)
+    if items and items.is_constant and (count := len(items.evaluate({}))) > MOST_ITEMS:
+        node.mistake(f"has {count:,} items, and the limit is {MOST_ITEMS:,}")
+    return items
 
 
 def _retry(node: Node) -> Retry:

@@ -115,6 +115,8 @@ class StepShape(Section):
     condition: Apart[Condition] = optional("The step is skipped unless this holds.", alias="if")
     retry: Apart[int | str | bool | RetryShape] = optional("How many further tries, or attempts and backoff.")
     timeout: Duration | None = optional("The time allowed for one attempt.")
+    for_each: Apart[Arguments] = optional("A list. The step runs once for each `item`, and its output is a list.")
+    continue_on_error: Flag = optional("true lets the run go on if the step fails. See steps.ID.error.", False)
 
 
 class WorkflowShape(Section):

@@ -2,9 +2,11 @@
 
 from rflow.schemas.project.loader.kinds import Registry, SignerKind
 from rflow.schemas.project.loader.shapes import SignerShape
-from rflow.sinks.payments.signers import keystore, private_key
+from rflow.sinks.payments.signers import aws_kms, remote, keystore, private_key
 
 SIGNERS: Registry[SignerKind, SignerShape] = Registry("signer", SignerShape)
 
 SIGNERS.register(private_key.KIND)
 SIGNERS.register(keystore.KIND)
+SIGNERS.register(remote.KIND)
+SIGNERS.register(aws_kms.KIND)

@@ -8,10 +8,8 @@ from rflow.schemas.project.loader import values
 from rflow.schemas.project.loader.kinds import SignerKind
 from rflow.schemas.project.loader.nodes import Node
 from rflow.schemas.project.loader.sections import Section, parsed
-from rflow.schemas.project.signers import KeySource, SigningAccount
+from rflow.schemas.project.signers import CURVE_ORDER, KeySource, SigningAccount
 from rflow.sinks.payments.local_account import MemoryAccount
-
-_CURVE_ORDER = 0xFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFFEBAAEDCE6AF48A03BBFD25E8CD0364141
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ def _read(node: Node, _: Section) -> KeySource:
 
 def _digits(text: str) -> str:
     found = re.fullmatch(r"(?:0[xX])?([0-9a-fA-F]{64})", text.strip())
-    if not found or not 0 < int(found[1], 16) < _CURVE_ORDER:
+    if not found or not 0 < int(found[1], 16) < CURVE_ORDER:
         raise values.Expected("a private key of 64 hex digits")
     return found[1]
 

@@ -118,7 +118,7 @@ def _untracked_events(project: Project, run: Run) -> list[dict[str, Any]]:
     A reorg finds a run through its claim. Awaited events have none, nor may those of `on_return` or a failed filter.
     """
     own = run.events if run.handler is Handler.ON_RETURN or run.error is not None else []
-    failed = any(entry.status is StepStatus.FAILED for entry in run.steps)  # `on_failure` may be a refund
+    failed = any(entry.stops_run for entry in run.steps)  # `on_failure` may be a refund
     return own if failed else [*own, *awaited_events(project, run)]
 
 

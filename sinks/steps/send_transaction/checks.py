@@ -14,6 +14,7 @@ from rflow.schemas.project.loader.sections import Apart, Section, optional, pars
 from rflow.schemas.project.loader.values import Duration, Text
 from rflow.schemas.project.loader.workflow_shapes import Amount, Arguments
 from rflow.schemas.project.steps import Call, SendTransaction
+from rflow.sinks.payments.tokens import SPENDING_CALLS
 
 
 class SendTransactionShape(Section):
@@ -66,15 +67,21 @@ def _call_by_signature(node: Node, scope: Scope) -> Call | None:
 
 
 def _check_allowed(node: Node, send: SendTransaction, catalog: Catalog) -> None:
-    allow = needed(catalog.signers[send.signer]).allow
+    """Applies the signer's limits as far as the file settles them. They are applied in full before signing."""
+    signer = needed(catalog.signers[send.signer])
+    network = send.network.evaluate({}) if send.network.is_constant else ""
     if send.to:
         targets = [send.to.evaluate({})] if send.to.is_constant else []
     else:
-        addresses = catalog.contracts[needed(send.call).contract].contract.addresses
-        targets = list(addresses.get(send.network.evaluate({}), ())) if send.network.is_constant else []
+        targets = list(catalog.contracts[needed(send.call).contract].contract.addresses.get(network, ()))
+    spends = send.call is not None and send.call.function.selector in SPENDING_CALLS
     for target in targets:
-        if allow is not None and target.lower() not in allow:
+        if signer.allow is not None and target.lower() not in signer.allow:
             node["signer"].mistake(f"{target} is not in the `allow` list of signer {send.signer}")
+        elif not spends and (budget := signer.token_budget(network, target.lower())):
+            node["signer"].mistake(f"has a budget for {budget.name}, so it may call only its transfer, transferFrom and approve")
+        elif not spends and signer.recipients and not signer.recipients.lists and target.lower() not in signer.recipients:
+            node["signer"].mistake(f"{target} is not among the `recipients` of signer {send.signer}")
 
 
 def _value(node: Node, scope: Scope) -> Expression:
