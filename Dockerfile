@@ -1,6 +1,6 @@
 FROM python:3.13-slim AS build
 COPY . /source
-RUN python -m venv /opt/rflow && /opt/rflow/bin/pip install --no-cache-dir '/source[parquet]'
+RUN python -m venv /opt/rflow && /opt/rflow/bin/pip install --no-cache-dir '/source[aws,parquet,web3]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/rflow /opt/rflow

@@ -53,7 +53,9 @@ class Request:
     @property
     def instruction(self) -> str:
         target = command_target(self.run_id, self.step, self.needs_step)
-        return f"Approval needed by {_when(self.expires_at)}: rflow runs approve {target} (or: rflow runs reject {target})"
+        return (
+            f"Approval needed by {_when(self.expires_at)}: rflow runs approve {target} (or: rflow runs reject {target})"
+        )
 
     @property
     def verdict(self) -> str:
@@ -125,7 +127,9 @@ def _why_not(requests: list[Request], step: str | None, status: str, *, is_open:
     if meant and (meant[-1].decision or meant[-1].seconds_left <= 0):
         past = f"its step {meant[-1].step} was already {meant[-1].verdict}"
     else:
-        past = f"the run awaits no approval{f' at a step {printable(step)}' if step else ''}, and its status is {status}"
+        past = (
+            f"the run awaits no approval{f' at a step {printable(step)}' if step else ''}, and its status is {status}"
+        )
     if not is_open:
         return past
     return f"{past}. It now asks at {requests[-1].step}: to answer that, give --step {quote(requests[-1].step)}"

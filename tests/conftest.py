@@ -56,6 +56,25 @@ def anvil(cleanup):
 
 
 @pytest.fixture
+def chain(anvil):
+    return anvil()
+
+
+@pytest.fixture
+def token(chain):
+    return chain.deploy("Token")
+
+
+@pytest.fixture
+async def bench(servers, database_url, webhook):
+    """Runners in this process, which the test feeds with runs."""
+    from tests.harness.runner import Bench
+
+    async with Bench(servers, database_url, webhook.url) as made:
+        yield made
+
+
+@pytest.fixture
 def replay_node(cleanup):
     """`replay_node(recording, *flags)` serves a recorded chain."""
     if not harness.CHAIN.is_dir():

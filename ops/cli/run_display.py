@@ -4,13 +4,13 @@ from typing import Any
 
 from rflow.clients.postgres import Connection
 from rflow.errors import UserError
+from rflow.ops.cli.options import choose
 from rflow.ops.cli.output import print_json, print_outline, print_table
 from rflow.ops.inspect.hashes import HashPattern
 from rflow.ops.inspect.status.activity import find_senders, with_activity, with_payments
 from rflow.ops.inspect.status.runs import Run, count_runs, read_run, with_items
-from rflow.ops.cli.options import choose
-from rflow.sinks.approvals import key_for
 from rflow.schemas.project import Project
+from rflow.sinks.approvals import key_for
 
 # The order in which `runs show` prints the fields that it knows. What a run did comes before what fired it.
 _RUN_FIELDS = (

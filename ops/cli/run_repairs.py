@@ -5,10 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from rflow.clients.postgres import Connection
 from rflow.errors import UserError
-from rflow.ops.cli.options import choose
 from rflow.ops.cli.output import cell, print_json
 from rflow.ops.cli.run_display import check_workflow
-from rflow.ops.inspect.status.runs import count_runs
 from rflow.schemas.project import Project
 from rflow.schemas.project.loader import values
 from rflow.sinks.runner import control, repairs

@@ -15,7 +15,9 @@ Key = Annotated[str, typer.Argument(metavar="KEY", help="A run's key, as `rflow 
 OptionalKey = Annotated[str | None, typer.Argument(metavar="[KEY]", help="One run's key, in place of the filters.")]
 OnlyWorkflow = Annotated[str | None, typer.Option(metavar="NAME", help="Only this workflow's.")]
 Asked = Annotated[str, typer.Argument(metavar="KEY", help="A run's key, or the short id that its request gives.")]
-AskingStep = Annotated[str | None, typer.Option("--step", metavar="ID", help="The step that asks. Needed after a run's first request.")]
+AskingStep = Annotated[
+    str | None, typer.Option("--step", metavar="ID", help="The step that asks. Needed after a run's first request.")
+]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who answers. Default: your login name.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
@@ -36,7 +38,9 @@ def runs(
     limit: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="At most this many: 100, or all with --json.")
     ] = None,
-    awaiting_approval: Annotated[bool, typer.Option("--awaiting-approval", help="Only those that wait for a person.")] = False,
+    awaiting_approval: Annotated[
+        bool, typer.Option("--awaiting-approval", help="Only those that wait for a person.")
+    ] = False,
 ) -> None:
     """List runs, newest first, or act on them.
 
@@ -152,7 +156,13 @@ def _repair(
 
 @command.command()
 def approve(
-    context: typer.Context, key: Asked, config: Config = DEFAULT_CONFIG, as_json: Json = False, step: AskingStep = None, by: By = None, reason: Reason = None
+    context: typer.Context,
+    key: Asked,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+    step: AskingStep = None,
+    by: By = None,
+    reason: Reason = None,
 ) -> None:
     """Let a run that awaits approval go on.
 
@@ -166,7 +176,13 @@ def approve(
 
 @command.command()
 def reject(
-    context: typer.Context, key: Asked, config: Config = DEFAULT_CONFIG, as_json: Json = False, step: AskingStep = None, by: By = None, reason: Reason = None
+    context: typer.Context,
+    key: Asked,
+    config: Config = DEFAULT_CONFIG,
+    as_json: Json = False,
+    step: AskingStep = None,
+    by: By = None,
+    reason: Reason = None,
 ) -> None:
     """Fail the step at which a run awaits approval.
 
@@ -175,7 +191,9 @@ def reject(
     from rflow.ops.cli.run_approvals import answer
 
     as_json = as_json or context.meta["json"]
-    with_services(load(config), lambda services: answer(services, key, step, by, reason, approve=False, as_json=as_json))
+    with_services(
+        load(config), lambda services: answer(services, key, step, by, reason, approve=False, as_json=as_json)
+    )
 
 
 @command.command("cancel-past")

@@ -17,13 +17,13 @@ from rflow.ops.dashboard.throughput import SAMPLE_SECONDS, SAMPLES, Throughput
 from rflow.ops.inspect.status.activity import with_activity, with_payments
 from rflow.ops.inspect.status.networks import read_networks
 from rflow.ops.inspect.status.runs import read_run, with_items
-from rflow.sinks.approvals import awaiting
 from rflow.ops.inspect.status.throttles import tripped_throttles
 from rflow.ops.inspect.status.troubles import read_troubles
 from rflow.ops.lists.showing import summaries
 from rflow.ops.monitoring.monitor import Monitor
 from rflow.runtime.tasks import within
 from rflow.schemas.exact_json import numbers_as_text
+from rflow.sinks.approvals import awaiting
 
 SQL = named_sql(__file__)
 
@@ -75,7 +75,9 @@ class Api:
         async with self._reading() as conn:
             if (run := await read_run(conn, key)) is None:
                 raise UserError(f"there is no run with the key '{key}'")
-            [run] = await with_payments(conn, self.project, await with_activity(conn, [await with_items(conn, run, LISTED_ROWS)]))
+            [run] = await with_payments(
+                conn, self.project, await with_activity(conn, [await with_items(conn, run, LISTED_ROWS)])
+            )
             follow_ups = [later for (later,) in await fetch_all(conn, SQL["follow_ups"], {"key": key})]
         return as_declared(self.project, run) | {"follow_ups": follow_ups}
 

@@ -78,6 +78,7 @@ class ActionSpec(ABC):
 
     pays: ClassVar[bool] = False  # it signs a transaction, which `payment` describes
     waits: ClassVar[bool] = False  # it parks for the event that `wait` describes, and that event is its output
+    writes_state: ClassVar[bool] = False  # it runs under the lock on `state`
     guards: ClassVar[bool] = False  # it exists to keep later steps from running, so it counts among a payment's terms
 
     @classmethod

@@ -8,7 +8,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from rflow.errors import TransientError
@@ -68,7 +68,6 @@ class StepAction(ActionSpec):
     default_timeout_seconds: ClassVar[float] = 30.0
     has_effect: ClassVar[bool] = True  # False: it never calls `Attempt.perform`
     has_output: ClassVar[bool] = True  # False: a rehearsal needs no stand-in for it
-    writes_state: ClassVar[bool] = False  # True: it runs under the lock on `state`
 
     @abstractmethod
     def render(self, project: Project, context: Context) -> Inputs:

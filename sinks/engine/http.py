@@ -1,6 +1,5 @@
 """HTTP requests for `http_call`. What is worth a retry is raised as `TransientError`."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import cached_property

@@ -57,7 +57,9 @@ class JournalEntry(Struct, frozen=True, kw_only=True):
 
 
 def blank_entry(step: Step, now: datetime) -> JournalEntry:
-    return JournalEntry(id=step.label, kind=step.kind, started_at=now, continue_on_error=step.continue_on_error or UNSET)
+    return JournalEntry(
+        id=step.label, kind=step.kind, started_at=now, continue_on_error=step.continue_on_error or UNSET
+    )
 
 
 class Run(Struct, kw_only=True, eq=False):
@@ -160,7 +162,9 @@ def context_of(
     """The roots that the entry's expressions read. The redactor's secrets are put back where they were masked."""
     cause = cause_of(run, workflow)
     entries = [*(run.parent_steps or ()), *run.steps]
-    item = {} if entry.index is UNSET else {"index": entry.index, "item": _true(entry.item, entry.sealed_item, redactor)}
+    item = (
+        {} if entry.index is UNSET else {"index": entry.index, "item": _true(entry.item, entry.sealed_item, redactor)}
+    )
     return {
         "reorg": None,
         **run.context,

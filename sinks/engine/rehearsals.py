@@ -1,9 +1,8 @@
 """Rehearses the runs of an in-memory pipeline together, so that they compete for the events that they wait for."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from rflow.schemas.project import Project
 from rflow.schemas.runs import NewRun

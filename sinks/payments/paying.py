@@ -9,9 +9,9 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from functools import partial
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rflow.clients.postgres import Database, DatabaseUnavailable
@@ -22,13 +22,13 @@ from rflow.runtime.tasks import together
 from rflow.schemas.project import Project, Signer
 from rflow.sinks.engine.retries import MayPass
 from rflow.sinks.payments import pauses, token_budgets
-from rflow.sinks.payments.limits import check_limits
 from rflow.sinks.payments.canonicality import CanonicalityCheck
 from rflow.sinks.payments.chain import PaymentNode
 from rflow.sinks.payments.drafting import Draft, fresh, prepare
 from rflow.sinks.payments.errors import Deferred, DidNotPay, Rejected, TooOld
 from rflow.sinks.payments.holds import HELD_SLEEP_SECONDS
 from rflow.sinks.payments.keys import Keys, SigningKey
+from rflow.sinks.payments.limits import check_limits
 from rflow.sinks.payments.monitor import TransactionMonitor
 from rflow.sinks.payments.orders import Goal, Order, Pending
 from rflow.sinks.payments.payment import Payment, PaymentOutcome, PaymentState
@@ -150,9 +150,13 @@ class Payments:
             crash_points.reach("payment_stored")
         return payment
 
-    async def _hold_if_over_budget(self, order: Order, key: SigningKey, chain: PaymentNode) -> token_budgets.Allowance | None:
+    async def _hold_if_over_budget(
+        self, order: Order, key: SigningKey, chain: PaymentNode
+    ) -> token_budgets.Allowance | None:
         """Returns the token budget that the order counts against, if it has one."""
-        allowance = token_budgets.allowance_for(key.signer, order.network, order.to, chain.network.chain_id, key.address)
+        allowance = token_budgets.allowance_for(
+            key.signer, order.network, order.to, chain.network.chain_id, key.address
+        )
         if allowance and await token_budgets.hold_if_over(self._database, order, allowance):
             raise Overtaken  # the next attempt meets the hold, and parks the run
         return allowance

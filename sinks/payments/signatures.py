@@ -6,7 +6,8 @@ from typing import Any
 import rlp
 from eth_hash.auto import keccak
 from eth_keys.datatypes import Signature
-from eth_keys.exceptions import BadSignature, ValidationError
+from eth_keys.exceptions import BadSignature
+from eth_utils.exceptions import ValidationError
 
 from rflow.errors import TransientError
 from rflow.schemas.project.signers import CURVE_ORDER
@@ -29,7 +30,7 @@ class Unsigned:
         self._is_legacy = "gasPrice" in transaction
         self._type = b"" if self._is_legacy else b"\x02"
         names = _LEGACY if self._is_legacy else _DYNAMIC_FEE
-        self._fields = {name: [] if name == "accessList" else transaction[name] for name in names}
+        self._fields: dict[str, Any] = {name: [] if name == "accessList" else transaction[name] for name in names}
 
     @property
     def digest(self) -> bytes:

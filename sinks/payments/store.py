@@ -71,7 +71,9 @@ class PaymentStore:
     async def park_if_held(self, run_key: str, signer: str) -> bool:
         return await holds.park(self._database, run_key, signer)
 
-    async def insert(self, payment: Payment, budget: Budget | None, epoch: int | None = None, allowance: Allowance | None = None) -> None:
+    async def insert(
+        self, payment: Payment, budget: Budget | None, epoch: int | None = None, allowance: Allowance | None = None
+    ) -> None:
         row = _row(payment) | {"epoch": epoch}
         async with self._database.transaction() as conn:
             if payment.run_key and not await fetch_value(conn, SQL["run_may_pay"], row):

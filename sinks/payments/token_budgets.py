@@ -1,7 +1,7 @@
 """Keeps a signer's token payments within its `token_budgets`.
 
-- What is spent is summed from `rflow.payments`, so storing a payment is what reserves its amount. That happens under the
-  sender's lock, and so holds across runners.
+- What is spent is summed from `rflow.payments`, so storing a payment is what reserves its amount. That happens under
+  the sender's lock, and so holds across runners.
 - A payment over the budget is held. It is released, to be checked again, once the budget has room for it.
 """
 
@@ -48,7 +48,7 @@ class Allowance:
 
 def allowance_for(signer: Signer, network: str, token: str, chain_id: int, sender: str) -> Allowance | None:
     budget = signer.token_budget(network, token.lower())
-    return budget and Allowance(budget, network, chain_id, sender)
+    return Allowance(budget, network, chain_id, sender) if budget else None
 
 
 async def hold_if_over(database: Database, order: Order, allowance: Allowance) -> bool:
@@ -63,7 +63,9 @@ async def hold_if_over(database: Database, order: Order, allowance: Allowance) -
             if budget.window_seconds and spending.amount <= budget.amount
             else "To pay, raise it"
         )
-        await holds.place(conn, CAUSE, f"{reason}. To drop one, use `rflow runs cancel`", HoldScope.RUN, [order.run_key])
+        await holds.place(
+            conn, CAUSE, f"{reason}. To drop one, use `rflow runs cancel`", HoldScope.RUN, [order.run_key]
+        )
         place = [order.signer, order.network, allowance.chain_id, allowance.sender, order.to.lower()]
         await conn.execute(SQL["wait"], [order.run_key, *place, spending.amount])
     return True
@@ -80,7 +82,9 @@ async def keep_watch(database: Database, signers: Mapping[str, Signer]) -> NoRet
 async def _release(conn: Connection, signers: Mapping[str, Signer]) -> None:
     """Releases the oldest payments that fit, and those whose budget has left the project or whose run has ended."""
     released = []
-    for (name, network, token, chain_id, sender), waits in groupby(await fetch_all(conn, SQL["waits"]), lambda row: row[:5]):
+    for (name, network, token, chain_id, sender), waits in groupby(
+        await fetch_all(conn, SQL["waits"]), lambda row: row[:5]
+    ):
         allowance = allowance_for(signers[name], network, token, chain_id, sender) if name in signers else None
         left = await allowance.left(conn) if allowance else 0
         for *_, key, amount, has_ended in waits:
@@ -91,5 +95,5 @@ async def _release(conn: Connection, signers: Mapping[str, Signer]) -> None:
                 released.append(key)
     if released:
         async with conn.transaction():
-            await holds.lift(conn, CAUSE, HoldScope.RUN, released)
-            await conn.execute(SQL["forget"], [released])
+            forgotten = await fetch_all(conn, SQL["forget"], [released])  # first, so no hold is left without its row
+            await holds.lift(conn, CAUSE, HoldScope.RUN, [key for (key,) in forgotten])

@@ -20,5 +20,5 @@ FROM rflow.budget_waits JOIN rflow.runs AS run ON run.key = run_key
 ORDER BY 1, 2, 3, 4, 5, run.sequence
 
 -- name: forget
--- For runs whose holds have been lifted.
-DELETE FROM rflow.budget_waits WHERE run_key = ANY(%s::text[])
+-- For runs whose holds are being lifted.
+DELETE FROM rflow.budget_waits WHERE run_key = ANY(%s::text[]) RETURNING run_key

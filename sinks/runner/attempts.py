@@ -24,7 +24,7 @@ from rflow.schemas.project.workflows import Workflow
 from rflow.sinks.engine.action import Attempt, Done, Effect, Offline, Park, Sleep, StateWrite, StepResult, action_of
 from rflow.sinks.engine.details import as_stored
 from rflow.sinks.engine.effects import Effects
-from rflow.sinks.engine.inputs import Context, Inputs, check_not_lost, paths_under, passes
+from rflow.sinks.engine.inputs import Context, Inputs, check_not_lost, passes, paths_under
 from rflow.sinks.engine.progress import JournalEntry, Run, StepStatus, context_of
 from rflow.sinks.engine.retries import backoff_seconds
 from rflow.sinks.payments.errors import Deferred, DidNotPay

@@ -33,7 +33,9 @@ class Pairing:
     gone: Sequence[WrittenStep]
     added: Sequence[WrittenStep]
 
-    def relabel(self, finished: Mapping[str, str], paying: Collection[str], repeating: Collection[str] = ()) -> dict[str, str]:
+    def relabel(
+        self, finished: Mapping[str, str], paying: Collection[str], repeating: Collection[str] = ()
+    ) -> dict[str, str]:
         """Returns today's label for each finished step. `finished` has their kinds, by label.
 
         `paying` has the labels under which the run has a payment. Kafka has those labels too, so they must not change.
@@ -106,6 +108,8 @@ def _written(definition: str, handler: Handler, kinds: Collection[str]) -> list[
                 is_taken = any(step.id == step_id for step in steps)
                 labels = (f"{each}/{step_id}",) if is_taken else (step_id, f"{each}/{step_id}")
             kind = next((key for key in item if key in kinds and item[key] is not None), "")
-            body = {key: value for key, value in item.items() if key not in ("id", "retry", "timeout", "continue_on_error")}
+            body = {
+                key: value for key, value in item.items() if key not in ("id", "retry", "timeout", "continue_on_error")
+            }
             steps.append(WrittenStep(each, labels, step_id, kind, body))
     return steps

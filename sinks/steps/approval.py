@@ -84,7 +84,7 @@ class Approval(StepAction):
         if request.decision:
             raise PermanentError(request.verdict)
         if not request.announced:
-            # The command comes first, so that a long message cannot push it out and a stranger's text cannot pose as it.
+            # The command comes first, so that no cut loses it and no stranger's text can pose as it.
             parts = (MessagePart(f"{request.instruction}\n", trusted=True), *inputs.parts)
             label = attempt.label + (f" again {request.times_asked - 1}" if request.times_asked > 1 else "")
             message = Message(attempt.project.name, run.workflow, run.key, label, parts)

@@ -3,7 +3,20 @@
 from rflow.schemas.project.loader.kinds import Registry
 from rflow.schemas.project.loader.step_kind import StepKind
 from rflow.schemas.project.loader.workflow_shapes import StepShape
-from rflow.sinks.steps import approval, fail, python, delay, http_call, notify, query, read, send_transaction, set_state, update_list, wait_for
+from rflow.sinks.steps import (
+    approval,
+    delay,
+    fail,
+    http_call,
+    notify,
+    python,
+    query,
+    read,
+    send_transaction,
+    set_state,
+    update_list,
+    wait_for,
+)
 
 STEPS: Registry[StepKind, StepShape] = Registry("step", StepShape)
 

@@ -2,28 +2,23 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
-from rflow.errors import PermanentError, TransientError
+from rflow.errors import PermanentError
 from rflow.expr import Expression, render
 from rflow.expr.errors import choices, shorten
-from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.project import Project
-from rflow.schemas.project.channels import SEVERITIES, Message, MessagePart, Severity
+from rflow.schemas.project.channels import SEVERITIES, Message, Severity
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import optional_value
 from rflow.schemas.project.loader.sections import Apart, Section, optional, required
 from rflow.schemas.project.loader.step_kind import StepKind, StepPlace
-from rflow.sinks.channels.delivery.failures import MessageQueued, NotDelivered
-from rflow.sinks.engine.action import Attempt, Done, Sleep, StepAction, StepResult
+from rflow.sinks.engine.action import Attempt, StepAction, StepResult
 from rflow.sinks.engine.details import unless_secret
-from rflow.sinks.engine.inputs import Context, Inputs, may_be_sealed
-from rflow.sinks.engine.progress import JournalEntry, StepStatus
-from rflow.sinks.engine.retries import FOR_A_DAY, Busy, backoff_seconds
-
+from rflow.sinks.engine.inputs import Context, Inputs
 from rflow.sinks.engine.messages import parts_of, read_channels, send
+from rflow.sinks.engine.retries import FOR_A_DAY
 
 
 class NotifyShape(Section):

@@ -7,7 +7,6 @@ from typing import Any, Self
 from rflow.errors import PermanentError
 from rflow.expr import NUMBER, Expression, Type, ValueKind
 from rflow.expr.arithmetic import add, unquote
-from rflow.schemas.project.loader.values import Duration
 from rflow.expr.values import key_text
 from rflow.schemas import exact_json
 from rflow.schemas.project import Project
@@ -15,6 +14,7 @@ from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import compiled, optional_value, without_secrets
 from rflow.schemas.project.loader.sections import Apart, Section, optional, required
 from rflow.schemas.project.loader.step_kind import StepKind, StepPlace
+from rflow.schemas.project.loader.values import Duration
 from rflow.sinks.engine.action import Attempt, Done, StateWrite, StepAction, StepResult
 from rflow.sinks.engine.inputs import Context, Inputs, quoted
 

@@ -41,12 +41,22 @@ workflows:
 TRIGGER = "trigger: { event: { contract: Token, name: Transfer, network: main } }"
 
 
-def project_of(workflows, url="http://127.0.0.1:1", *, name="rehearsed", channels="", rpc=None, token=TOKEN, more=""):
+def project_of(
+    workflows,
+    url="http://127.0.0.1:1",
+    *,
+    name="rehearsed",
+    channels="",
+    rpc=None,
+    token=TOKEN,
+    more="",
+    folder="/nowhere",
+):
     """`workflows` maps names to what follows the trigger. `URL` in them stands for `url`."""
     text = PROJECT.format(name=name, url=url, channels=channels, rpc=rpc or url, token=token, secret=SECRET, more=more)
     for workflow, body in workflows.items():
         text += f"  {workflow}:\n" + textwrap.indent(f"{TRIGGER}\n{textwrap.dedent(body)}\n", "    ")
-    return parse_project(text.replace("URL", url), Path("/nowhere/rflow.yaml"), {})
+    return parse_project(text.replace("URL", url), Path(folder, "rflow.yaml"), {})
 
 
 def transfer(block, value=1, *, network="main", log_index=0, to=BOB):

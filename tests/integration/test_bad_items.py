@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from rflow.ops.cli.output import print_json, print_outline
 from rflow.ops.inspect.status.runs import read_runs
 from tests.harness.first_release import migrate_as_first_release
@@ -17,12 +15,6 @@ CALL_AND_PAUSE = """
       - {id: keep, set_state: {key: '${{ trigger.args.to }}', value: '${{ steps.call.output.body }}'}}
     on_failure: [{notify: {channel: hook, message: failed}}]
 """
-
-
-@pytest.fixture
-async def bench(servers, database_url, webhook):
-    async with Bench(servers, database_url, webhook.url) as made:
-        yield made
 
 
 def nested(depth):

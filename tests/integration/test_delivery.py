@@ -6,16 +6,10 @@ import pytest
 
 from tests.harness.chat_services import PagerDuty
 from tests.harness.repairs import retry_run
-from tests.harness.runner import Bench, transfer
+from tests.harness.runner import transfer
 
 ALL_SUCCEEDED = "SELECT bool_and(status = 'succeeded') FROM rflow.runs"
 ALL_WAITING = "SELECT bool_and(status = 'waiting') FROM rflow.runs"
-
-
-@pytest.fixture
-async def bench(servers, database_url, webhook):
-    async with Bench(servers, database_url, webhook.url) as made:
-        yield made
 
 
 def say(channel, more=""):

@@ -2,8 +2,6 @@
 
 import random
 
-import pytest
-
 from rflow.clients import lists
 from rflow.clients.postgres import Database
 from rflow.ops.demo.chain import artifact_path
@@ -24,16 +22,6 @@ def watching(name, listed, more=""):
     where = f"'${{{{ trigger.args.to in lists.{listed} }}}}'"
     event = f"contract: Token, name: Transfer, start_block: 0, where: {where}"
     return f"{name}: {{ trigger: {{ event: {{ {event} }} }}, steps: {notify(f'{name} {VALUE}')} {more} }}\n"
-
-
-@pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
-def token(chain):
-    return chain.deploy("Token")
 
 
 def test_a_change_counts_from_its_block_in_a_run_a_rewind_a_replay_and_why(project, chain, token, webhook):

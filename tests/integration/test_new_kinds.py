@@ -41,16 +41,6 @@ WORKFLOWS = """
 
 
 @pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
-def token(chain):
-    return chain.deploy("Token")
-
-
-@pytest.fixture
 def text(chain, token, webhook):
     return project_text(chain, webhook, {"Token": token}, WORKFLOWS)
 

@@ -40,11 +40,6 @@ workflows:
 
 
 @pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
 async def bench(servers, database_url, webhook, chain):
     async with Bench(servers, database_url, webhook.url) as made:
         signer = f"signers: {{one: {{private_key: '{chain.keys[1]}', replace_after: 200ms}}}}"

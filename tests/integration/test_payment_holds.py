@@ -13,11 +13,6 @@ from tests.harness.services import sql
 
 
 @pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
 async def bench(servers, database_url, webhook, chain):
     async with Bench(servers, database_url, webhook.url) as made:
         signers = f"signers: {{one: {{private_key: '{chain.keys[1]}'}}, two: {{private_key: '{chain.keys[2]}'}}}}"

@@ -21,16 +21,6 @@ DEEP_BLOCKS = 70
 
 
 @pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
-def token(chain):
-    return chain.deploy("Token")
-
-
-@pytest.fixture
 def provider(chain, cleanup):
     return cleanup.enter_context(Provider(chain))
 

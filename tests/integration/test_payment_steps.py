@@ -10,24 +10,8 @@ from rflow.schemas.project.workflows import Handler
 from rflow.sinks.payments.chain import PaymentNode
 from rflow.sinks.steps.send_transaction import SendTransactionStep
 from tests.harness.payments import event_in, minted
-from tests.harness.runner import BOB, Bench
+from tests.harness.runner import BOB
 from tests.harness.services import sql
-
-
-@pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
-def token(chain):
-    return chain.deploy("Token")
-
-
-@pytest.fixture
-async def bench(servers, database_url, webhook):
-    async with Bench(servers, database_url, webhook.url) as made:
-        yield made
 
 
 @pytest.fixture

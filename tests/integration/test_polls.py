@@ -15,7 +15,7 @@ from rflow.ops.kinds import parse_project
 from rflow.runtime import health
 from rflow.sinks.claims.for_streams import PostgresClaimStore
 from rflow.sinks.claims.outbox import Outbox
-from rflow.sinks.engine.progress import context_of
+from rflow.sinks.engine.progress import JournalEntry, context_of
 from rflow.sinks.runner.journal import run_from
 from rflow.streams.polling import gate as table_gate
 from rflow.streams.polling.poller import run_polls
@@ -144,7 +144,13 @@ async def test_a_secret_in_the_output_is_not_stored(database, conn):
     assert await outputs(conn) == ["[secret]"]
     [row] = await fetch_dicts(conn, "SELECT *, runs::text AS text FROM rflow.runs")
     assert "hunter2" not in row["text"]
-    seen = context_of(run_from(row), project.workflows["alarm"], datetime.now(), {}, project.redactor)
+    seen = context_of(
+        run_from(row),
+        project.workflows["alarm"],
+        JournalEntry(id="", kind="", started_at=datetime.now()),
+        {},
+        project.redactor,
+    )
     assert seen["trigger"]["args"]["output"] == "hunter2-hunter2"
 
 

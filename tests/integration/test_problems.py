@@ -12,7 +12,7 @@ from rflow.ops.monitoring.alerts import SQL, Alerts
 from rflow.ops.monitoring.heartbeat import keep_pinging
 from rflow.runtime import health
 from rflow.runtime.tasks import cancel_all
-from rflow.sinks.runner.execution import Execution
+from rflow.sinks.runner.execution import advance
 from tests.harness.chat_services import PagerDuty
 from tests.harness.runner import Bench, transfer
 from tests.integration.test_polls import polling, project_with
@@ -46,14 +46,12 @@ async def test_three_failed_runs_in_a_row_are_a_problem_until_one_succeeds(bench
 
 
 async def test_a_run_that_crashes_the_runner_is_named_and_holds_up_no_other(bench, monkeypatch):
-    advance = Execution.advance
-
-    async def crash_on_bad(execution, workflow):
+    async def crash_on_bad(run, workflow, *rest):
         if workflow.name == "bad":
             raise ZeroDivisionError("in the runner")
-        return await advance(execution, workflow)
+        return await advance(run, workflow, *rest)
 
-    monkeypatch.setattr(Execution, "advance", crash_on_bad)
+    monkeypatch.setattr("rflow.sinks.runner.dispatcher.advance", crash_on_bad)
     bench.load(bad=SAY, good=SAY)
     [bad], [good] = await bench.add("bad"), await bench.add("good")
     bench.start()

@@ -102,11 +102,6 @@ def test_a_restored_dump_pays_nothing_twice_and_alerts_go_on(anvil, project, web
 
 
 @pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
 async def bench(servers, database_url, webhook, chain):
     """A runner alone, which has paid for run 0 and was dumped with runs 1 and 2 pending."""
     async with Bench(servers, database_url, webhook.url) as made:

@@ -13,10 +13,11 @@ from rflow.runtime import health, metrics
 from rflow.schemas.project.channels import MessagePart
 from rflow.schemas.project.workflows import Handler
 from rflow.sinks.channels.sending import Channels
+from rflow.sinks.engine.action import StateWrite
 from rflow.sinks.runner.leases import Leases
 from rflow.sinks.runner.state import read_state, write_state
 from tests.harness.repairs import cancel_run, retry_run
-from tests.harness.runner import BOB, SECRET, Bench, project_of, transfer
+from tests.harness.runner import BOB, SECRET, project_of, transfer
 
 SAY = "steps: [{notify: {channel: hook, message: '${{ trigger.args.value }}'}}]"
 TWO_STEPS = """
@@ -25,12 +26,6 @@ TWO_STEPS = """
       - {id: second, notify: {channel: hook, message: 'second ${{ trigger.block_number }}'}}
 """
 ALL_SUCCEEDED = "SELECT bool_and(status = 'succeeded') FROM rflow.runs"
-
-
-@pytest.fixture
-async def bench(servers, database_url, webhook):
-    async with Bench(servers, database_url, webhook.url) as made:
-        yield made
 
 
 @pytest.fixture
@@ -99,7 +94,7 @@ async def test_a_step_loads_only_the_state_that_it_can_read(database_url, expres
         await database.migrate("test")
         async with database.connection() as conn:
             for key in (BOB, "count", "nul\0"):
-                await write_state(conn, project.redactor, key, 1, "run")
+                await write_state(conn, project.redactor, StateWrite(key, 1), "run")
             assert set(await read_state(conn, step, {"trigger": transfer(1, network="\0")}, project.redactor)) == loaded
 
 

@@ -14,16 +14,6 @@ COPY_RUN = """
 """
 
 
-@pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
-def token(chain):
-    return chain.deploy("Token")
-
-
 @pytest.mark.parametrize(("point", "repeated"), [("step_attempted", True), ("step_recorded", False)])
 def test_only_a_step_that_a_crash_interrupts_is_sent_again_and_with_its_key(
     project, chain, token, webhook, eventually, point, repeated

@@ -4,7 +4,6 @@ import json
 import textwrap
 from pathlib import Path
 
-import pytest
 from psycopg.types.json import Jsonb
 
 from rflow.clients.postgres import Database
@@ -34,12 +33,6 @@ PAY_ONCE = """
         http_call: {url: URL/pay, json: {for: '${{ trigger.args.from }}', to: '${{ trigger.args.to }}'}}
       - set_state: {key: 'paid:${{ trigger.args.from }}:${{ trigger.args.to }}', value: true}
 """
-
-
-@pytest.fixture
-async def bench(servers, database_url, webhook):
-    async with Bench(servers, database_url, webhook.url) as made:
-        yield made
 
 
 def load(bench, body, env=None, *, network="ethereum", secrets=(KEY,)):

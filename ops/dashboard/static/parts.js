@@ -6,7 +6,7 @@ export const STATUSES = ["succeeded", "failed", "orphaned", "waiting", "running"
 const TONES = {
   good: ["succeeded", "live", "fired", "sent"],
   bad: ["failed", "retrying", "stalled", "halted"],
-  warn: ["orphaned", "throttled", "timed out", "paused", "held", "stopped"],
+  warn: ["orphaned", "throttled", "timed out", "paused", "held", "awaiting approval", "stopped"],
   busy: ["running", "waiting", "catching up", "awaiting depth", "waiting in a correlation"],
 };
 const LISTED_LEVELS = 3;

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from functools import partial
+from itertools import combinations
 
 from rflow.errors import UserError
 from rflow.expr import ADDRESS, Scope, render
 from rflow.expr.errors import ExpressionProblem, choices
-from rflow.schemas.project.lists import ChangingList
-from rflow.schemas.project.signers import Recipients, TokenBudget
 from rflow.schemas.project import Budget, Signer
+from rflow.schemas.project.lists import ChangingList
 from rflow.schemas.project.loader import values
 from rflow.schemas.project.loader.contracts import Declared, read_address
 from rflow.schemas.project.loader.kinds import Kinds
@@ -18,6 +17,7 @@ from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import compiled, fixed_value, is_expression
 from rflow.schemas.project.loader.sections import parsed
 from rflow.schemas.project.loader.shapes import BudgetShape, TokenBudgetShape
+from rflow.schemas.project.signers import Recipients, TokenBudget
 
 _IMPLAUSIBLE_WEI = 10_000
 
@@ -33,7 +33,10 @@ def read_signer(name: str, node: Node, contracts: Mapping[str, Declared], scope:
     allowed = [item.attempt(partial(_allowed, item, contracts, scope)) for item in allow.each()]
     fee_wei = fee.attempt(lambda: _amount(fee, scope)) if fee.given else None
     limit = budget.attempt(lambda: _budget(budget, scope)) if budget.given else None
-    tokens = [each.attempt(partial(_token_budget, token, each, contracts, scope)) for token, each in node["token_budgets"].entries().items()]
+    tokens = [
+        each.attempt(partial(_token_budget, token, each, contracts, scope))
+        for token, each in node["token_budgets"].entries().items()
+    ]
     receiving = [item.attempt(partial(_receiving, item, contracts, scope)) for item in node["recipients"].each()]
     kind = kinds.signers.kind_at(node)
     kinds.signers.refuse_keys_of_others(node, kind)

@@ -62,7 +62,9 @@ class StepReader:
         scope = replace(self.catalog.scope, roots={**self.roots, "steps": Record(dict(self.visible))}, hints=hints)
         items = _items(node, scope)
         if node["for_each"].given:
-            scope = replace(scope, roots={**scope.roots, "item": element_of(items.type) if items else ANY, "index": NUMBER})
+            scope = replace(
+                scope, roots={**scope.roots, "item": element_of(items.type) if items else ANY, "index": NUMBER}
+            )
         condition = optional_condition(node, "if", scope)
         retry = node.attempt(lambda: _retry(node["retry"])) if node["retry"].given else None
         place = StepPlace(self.workflow, handler, label, scope, self.catalog, self.trigger_subscriptions, shape.timeout)
@@ -72,11 +74,15 @@ class StepReader:
             output = action.output_type if action else ANY
             if node["for_each"].given:
                 output = ListOf(Nullable(output) if shape.continue_on_error or node["if"].given else output)
-            result = Record({"output": Nullable(output) if shape.continue_on_error else output, "error": Nullable(TEXT)})
+            result = Record(
+                {"output": Nullable(output) if shape.continue_on_error else output, "error": Nullable(TEXT)}
+            )
             self.visible[shape.id] = loosened(result) if node["if"].given else result
         # A step that waits takes `timeout` as the length of its wait, so it has none for an attempt.
         timeout_seconds = None if needed(action).waits else shape.timeout
-        return Step(label, needed(kind).key, needed(action), condition, retry, timeout_seconds, items, shape.continue_on_error)
+        return Step(
+            label, needed(kind).key, needed(action), condition, retry, timeout_seconds, items, shape.continue_on_error
+        )
 
 
 def _items(step: Node, scope: Scope) -> Expression | None:

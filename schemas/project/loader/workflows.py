@@ -46,6 +46,7 @@ def read_workflow(name: str, node: Node, catalog: Catalog) -> Workflow:
     workflow = Workflow(name, needed(trigger), handlers, *limits, definition, shape.enabled)
     _warn_of_idle_handlers(node, workflow)
     _warn_of_payments_at_head(node, workflow)
+    _warn_of_racing_guards(node, workflow)
     _warn_of_depths(node, workflow, catalog)
     return workflow
 
@@ -106,6 +107,18 @@ def _warn_of_payments_at_head(node: Node, workflow: Workflow) -> None:
                 f"fires at head, and {step.label} sends funds: a reorg can orphan the event after the transaction "
                 "is sent. Set `confirmations`, or `wait_for: confirmed` on the step"
             )
+
+
+def _warn_of_racing_guards(node: Node, workflow: Workflow) -> None:
+    for handler, steps in workflow.handlers.items() if workflow.concurrency != 1 else ():
+        for at, step in enumerate(steps):
+            reads_state = step.condition and any(path[0] == "state" for path in step.condition.paths)
+            if step.action.pays and reads_state and any(later.action.writes_state for later in steps[at:]):
+                node[handler].warn(
+                    f"the `if` of {step.label} reads state that is written only after it has paid. Runs overlap, so "
+                    "several can pass it. Use `token_budgets`, test the output of an earlier `set_state` with `add`, "
+                    "or set `concurrency: 1`"
+                )
 
 
 def _may_run_at_head(step: Step, subscription: Subscription) -> bool:

@@ -45,7 +45,9 @@ class _KmsAccount:
         from eth_hash.auto import keccak
 
         self._signer = signer
-        config = Config(connect_timeout=TIMEOUT_SECONDS, read_timeout=TIMEOUT_SECONDS, retries={"total_max_attempts": 1})
+        config = Config(
+            connect_timeout=TIMEOUT_SECONDS, read_timeout=TIMEOUT_SECONDS, retries={"total_max_attempts": 1}
+        )
         with self._naming_failures():
             session = boto3.Session(region_name=source.region)
             self._kms = session.client("kms", endpoint_url=source.endpoint_url, config=config)

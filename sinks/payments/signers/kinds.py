@@ -2,7 +2,7 @@
 
 from rflow.schemas.project.loader.kinds import Registry, SignerKind
 from rflow.schemas.project.loader.shapes import SignerShape
-from rflow.sinks.payments.signers import aws_kms, remote, keystore, private_key
+from rflow.sinks.payments.signers import aws_kms, keystore, private_key, remote
 
 SIGNERS: Registry[SignerKind, SignerShape] = Registry("signer", SignerShape)
 

@@ -63,7 +63,9 @@ class _RemoteAccount:
 
         from rflow.sinks.payments.signatures import Unsigned
 
-        fields = {name: hex(value) if isinstance(value, int) else "0x" + value.hex() for name, value in transaction.items()}
+        fields = {
+            name: hex(value) if isinstance(value, int) else "0x" + value.hex() for name, value in transaction.items()
+        }
         try:
             raw = await within(self.remote.timeout_seconds, self._ask(fields | {"from": self.address}))
         except TimeoutError:
@@ -99,7 +101,7 @@ def _read(signer: Node, _: Section) -> KeySource:
     node = signer["remote"]
     shape = RemoteShape.at(node)
     address = node["address"].attempt(lambda: read_address(node["address"])) if node["address"].given else None
-    headers = tuple((name, child.require(lambda: child.text).strip()) for name, child in node["headers"].entries().items())  # noqa: B023
+    headers = tuple((name, parsed(child, str.strip)) for name, child in node["headers"].entries().items())
     if not all((name + value).isprintable() for name, value in headers):
         node["headers"].mistake("must not hold a line break")
     url = parsed(node["url"], values.url) if node["url"].given else needed(None)
@@ -107,4 +109,6 @@ def _read(signer: Node, _: Section) -> KeySource:
     return Remote(url, needed(address), headers, read_tls(node["tls"]) if node["tls"].given else None, shape.timeout)
 
 
-KIND = SignerKind("remote", "A service that speaks eth_signTransaction.", RemoteShape, read=_read, public_keys=("remote",))
+KIND = SignerKind(
+    "remote", "A service that speaks eth_signTransaction.", RemoteShape, read=_read, public_keys=("remote",)
+)

@@ -103,10 +103,13 @@ def serve(line: Line, folder: Path, module: str, name: str) -> None:
         while True:
             try:
                 function = getattr(importlib.import_module(module), name)
-                facts = [request[key] for key in ("idempotency_key", "run_key", "workflow", "networks")]
+                args = request.pop("args")
+                context = Context(_networks=request.pop("networks"), _line=line, **request)
                 wants_context = "context" in inspect.signature(function).parameters
-                result = function(*request["args"], **{"context": Context(*facts, line)} if wants_context else {})  # type: ignore[call-arg]
-                reply = exact_json.dumps({"output": plain(loop.run(_awaited(result)) if inspect.isawaitable(result) else result)})
+                result = function(*args, **{"context": context} if wants_context else {})
+                reply = exact_json.dumps(
+                    {"output": plain(loop.run(_awaited(result)) if inspect.isawaitable(result) else result)}
+                )
             except Exception as error:
                 reply = exact_json.dumps({"error": _described(error, folder)})
             request = line.exchange(reply)

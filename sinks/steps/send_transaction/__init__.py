@@ -14,7 +14,7 @@ from rflow.sinks.engine.action import Attempt, Done, Sleep, StepAction, StepResu
 from rflow.sinks.engine.calls import render_call, render_network, render_target
 from rflow.sinks.engine.details import unless_secret
 from rflow.sinks.engine.inputs import Context, Inputs, quoted
-from rflow.sinks.engine.progress import Run, StepStatus, awaited_events
+from rflow.sinks.engine.progress import Run, awaited_events
 from rflow.sinks.engine.retries import FOR_A_DAY
 from rflow.sinks.payments.describing import describe_payment
 from rflow.sinks.payments.orders import Order, Pending

@@ -79,8 +79,12 @@ def _check_allowed(node: Node, send: SendTransaction, catalog: Catalog) -> None:
         if signer.allow is not None and target.lower() not in signer.allow:
             node["signer"].mistake(f"{target} is not in the `allow` list of signer {send.signer}")
         elif not spends and (budget := signer.token_budget(network, target.lower())):
-            node["signer"].mistake(f"has a budget for {budget.name}, so it may call only its transfer, transferFrom and approve")
-        elif not spends and signer.recipients and not signer.recipients.lists and target.lower() not in signer.recipients:
+            node["signer"].mistake(
+                f"has a budget for {budget.name}, so it may call only its transfer, transferFrom and approve"
+            )
+        elif (
+            not spends and signer.recipients and not signer.recipients.lists and target.lower() not in signer.recipients
+        ):
             node["signer"].mistake(f"{target} is not among the `recipients` of signer {send.signer}")
 
 

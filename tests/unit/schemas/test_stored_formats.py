@@ -34,6 +34,9 @@ MIGRATION_HASHES = {
     "0024_generations.sql": "592a1fc6c40bab12",
     "0025_lists.sql": "8d975c2da0a1d86e",
     "0026_alarms_by_key.sql": "dfd8068a5381efe9",
+    "0027_items_and_approvals.sql": "1a768593acf8a0e6",
+    "0028_token_budgets.sql": "f20fd6fd369323f3",
+    "0030_exports.sql": "81dfbc568575fae2",
 }
 
 

@@ -75,4 +75,4 @@ def test_a_project_keeps_its_kinds():
 def test_a_script_registers_a_kind_and_then_calls_main(tmp_path):
     (tmp_path / "rflow.yaml").write_text(text_of(workflow(step="beeep: loud")))
     done = subprocess.run([sys.executable, "-c", WRAPPER, "validate"], cwd=tmp_path, capture_output=True, text=True)
-    assert "delay, beep" in done.stdout + done.stderr
+    assert "fail, beep" in done.stdout + done.stderr

@@ -145,7 +145,7 @@ def test_a_step_id_may_recur_in_each_list_and_names_the_latest_step_that_ended()
     assert next_step(run, found).label == "on_failure/alert"
     for status, output in ((StepStatus.WAITING, "first"), (StepStatus.SUCCEEDED, "second")):
         run.record(JournalEntry(id="on_failure/alert", kind="notify", status=status, output="second", started_at=now))
-        assert context_of(run, found, now, {})["steps"]["alert"]["output"] == output
+        assert context_of(run, found, run.steps[0], {})["steps"]["alert"]["output"] == output
 
 
 @pytest.mark.parametrize(
