@@ -16,6 +16,7 @@ from rflow.ops.dashboard.summaries import network_summary, workflow_summaries
 from rflow.ops.dashboard.throughput import SAMPLE_SECONDS, SAMPLES, Throughput
 from rflow.ops.inspect.status.activity import with_activity, with_payments
 from rflow.ops.inspect.status.networks import read_networks
+from rflow.ops.inspect.status.overview import export_row
 from rflow.ops.inspect.status.runs import read_run, with_items
 from rflow.ops.inspect.status.throttles import tripped_throttles
 from rflow.ops.inspect.status.troubles import read_troubles
@@ -54,6 +55,7 @@ class Api:
             "account": [problem.as_json() for problem in self._monitor.account],
             "pauses": [pause.as_json() for pause in self._monitor.pauses],
             "lists": lists,
+            "exports": [export_row(self.project, each, self._monitor.account) for each in self._monitor.exports],
             "plot": {"samples": SAMPLES, "sample_seconds": SAMPLE_SECONDS},
             "networks": [network_summary(self.project, each, self.throughput.of(each.name)) for each in networks],
         }

@@ -34,8 +34,8 @@ async def with_earlier_definitions(conn: Connection, project: Project, known: De
 def _is_still_watched(subscription: Subscription, project: Project) -> bool:
     workflow = project.workflows.get(subscription.owner)
     alike = (each for each in (workflow.trigger_subscriptions if workflow else ()) if each.kind == subscription.kind)
-    sources = {source.id for each in alike if each.network == subscription.network for source in each.sources}
-    return all(source.id in sources for source in subscription.sources)
+    sources = {source.plain_id for each in alike if each.network == subscription.network for source in each.sources}
+    return all(source.plain_id in sources for source in subscription.sources)
 
 
 def same_subscriptions(one: Project, other: Project) -> bool:

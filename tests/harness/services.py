@@ -31,7 +31,12 @@ async def _open_to_everyone(admin):
 
     from rflow.clients.kafka import Kafka
 
-    names = {Resource.TOPIC: "*", Resource.GROUP: "*", Resource.CLUSTER: "kafka-cluster"}
+    names = {
+        Resource.TOPIC: "*",
+        Resource.GROUP: "*",
+        Resource.CLUSTER: "kafka-cluster",
+        Resource.TRANSACTIONAL_ID: "*",
+    }
     denials = [rule for rule in READER_RULES if rule.permission is Permission.DENY]
     async with Kafka(admin, "").admin() as client:
         for resource, name in names.items():

@@ -1,6 +1,5 @@
 """Signing services for tests: a stand-in for Web3Signer, and moto's server for AWS KMS."""
 
-import base64
 import itertools
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -51,8 +50,7 @@ def moto_kms():
 
     given, is_high = [], itertools.cycle([True, False])
 
-    def sign_digest(key, message, algorithm):
-        digest = base64.b64decode(message)
+    def sign_digest(key, digest, algorithm):
         r, s = utils.decode_dss_signature(key.private_key.sign(digest, ec.ECDSA(utils.Prehashed(hashes.SHA256()))))
         given.append((max if next(is_high) else min)(s, CURVE_ORDER - s))
         return utils.encode_dss_signature(r, given[-1])

@@ -127,7 +127,7 @@ async def test_a_signer_that_is_down_slow_or_lying_costs_no_nonce_and_no_transac
     held_open = "state = 'idle in transaction' AND datname = current_database()"
     assert await bench.sql(f"SELECT query FROM pg_stat_activity WHERE {held_open} AND query LIKE '%payment%'") == []
     await fails_with("did not answer within 1s")
-    signer.tamper, signer.delay = {"to": chain.accounts[7]}, 0
+    signer.tamper, signer.delay = {"to": b"\x77" * 20}, 0
     await fails_with("it has another to")
     signer.tamper = {"chainId": 1}
     await fails_with("it has another chainId")

@@ -35,7 +35,7 @@ async def test_every_item_counts_once_however_often_two_runners_lose_the_run(ben
     rng = random.Random(1)
 
     def lose_the_run(point):
-        if point.startswith("step_") and rng.random() < 0.015:
+        if point.startswith("step_") and rng.random() < 0.03:
             raise TransientError("the runner is gone")
 
     monkeypatch.setattr(crash_points, "reach", lose_the_run)
@@ -47,7 +47,7 @@ async def test_every_item_counts_once_however_often_two_runners_lose_the_run(ben
     row = await bench.reaches(added, "succeeded")
     assert row["steps"][0]["output"] == [n * (n + 1) // 2 for n in range(100)]
     assert len((await bench.reaches(posted, "succeeded"))["steps"][0]["output"]) == 100
-    assert row["epoch"] > 1
+    assert await bench.sql("SELECT sum(epoch) > 5 FROM rflow.runs") == [(True,)]
     assert list(dict.fromkeys(paths(webhook))) == [str(n) for n in range(100)]
     assert len(set(zip(paths(webhook), webhook.keys, strict=True))) == len(set(webhook.keys)) == 100
 

@@ -72,13 +72,16 @@ export function data(value, depth = 0) {
 
 export function eventCard(event, label) {
   const { contract, name, network, args, block_number, block_timestamp, log_index, tx_hash, address, phase } = event;
-  const place = `${number(block_number)}, log ${log_index}, at ${instant(block_timestamp * 1000)}`;
+  const isCall = "call_index" in event;
+  const place = `${number(block_number)}, ${isCall ? `${event.call_type} ${event.call_index}` : `log ${log_index}`}, at ${instant(block_timestamp * 1000)}`;
   return h("div", { class: "event" },
     h("h3", {}, label && muted(`${label}: `), `${contract}.${name}`, muted(` on ${network}`)),
     Object.keys(args).length > 0 && fields(args),
     fields({
       transaction: h("a", { href: href("why", { tx: tx_hash }), title: "Ask why" }, code(tx_hash)),
-      contract: address,
+      ...(isCall
+        ? { from: event.from, [event.to ? "to" : "creates"]: address, value: event.value, status: h("span", {}, event.status) }
+        : { contract: address, sender: event.tx?.from }),
       block: h("span", {}, place),
       phase: phase && h("span", {}, phase),
     }));

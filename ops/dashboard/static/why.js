@@ -42,8 +42,9 @@ function group(rows) {
   ];
 }
 
-function answer({ workflow, network, event, log_index, outcome, detail, values, run_key }) {
-  const log = [event, network && `on ${network}`, log_index !== null && `(log\u00a0${log_index})`].filter(Boolean).join(" ");
+function answer({ workflow, network, event, log_index, call_index, outcome, detail, values, run_key }) {
+  const place = call_index !== null ? `(call\u00a0${call_index})` : log_index !== null && `(log\u00a0${log_index})`;
+  const log = [event, network && `on ${network}`, place].filter(Boolean).join(" ");
   return h("li", {},
     badge(outcome),
     h("div", {},

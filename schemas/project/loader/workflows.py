@@ -12,6 +12,7 @@ from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import ERROR, REORG, RUN_ROOTS, loosened
 from rflow.schemas.project.loader.steps import StepReader
 from rflow.schemas.project.loader.triggers import TriggerReader
+from rflow.schemas.project.loader.tx_use import with_used_transactions
 from rflow.schemas.project.loader.workflow_shapes import LimitShape, WorkflowShape
 from rflow.schemas.project.sql_check import tables_read
 from rflow.schemas.project.steps import Step
@@ -48,7 +49,7 @@ def read_workflow(name: str, node: Node, catalog: Catalog) -> Workflow:
     _warn_of_payments_at_head(node, workflow)
     _warn_of_racing_guards(node, workflow)
     _warn_of_depths(node, workflow, catalog)
-    return workflow
+    return with_used_transactions(workflow)
 
 
 def _rate_limit(node: Node) -> RateLimit:

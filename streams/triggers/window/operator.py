@@ -16,7 +16,7 @@ from rflow.expr import EvaluationError, Expression, render
 from rflow.expr.arithmetic import unquote
 from rflow.schemas import exact_json, keys
 from rflow.schemas.project.workflows import Workflow
-from rflow.schemas.records import Event, Reorg
+from rflow.schemas.records import Event, Reorg, substance_of
 from rflow.streams.firings.firing import Firing
 from rflow.streams.operators.alarms import SUMMARY, alarm_of, counted, failure, key_id, recovery
 from rflow.streams.operators.ordered import OrderedOperator, is_orphaned
@@ -201,7 +201,11 @@ class WindowOperator(OrderedOperator):
         """While the firing's log is lost, looks out for its return, and for an heir: a log that would fire instead."""
         row = self._alarms[name]
         doubt = row["doubt"]
-        if doubt["lost"] and (event["id"], event["args"]) == (row["trigger"]["id"], row["trigger"]["args"]):
+        if (
+            doubt["lost"]
+            and event["id"] == row["trigger"]["id"]
+            and substance_of(event) == substance_of(row["trigger"])
+        ):
             self._keep(name, row | {"trigger": event, "doubt": doubt | {"lost": False, "heir": None}})
         elif doubt["lost"] and may_fire and not doubt["heir"]:
             self._keep(name, row | {"doubt": doubt | {"heir": {"trigger": event, "values": values}}})
