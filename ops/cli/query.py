@@ -39,7 +39,7 @@ async def _print_rows(services: "Services", sql: str, timeout_seconds: int, prin
     from contextlib import aclosing
 
     from rflow.clients.postgres import Connection
-    from rflow.clients.read_only import QueryFailed, in_snapshot, last_column_names, stream_rows
+    from rflow.clients.read_only import QueryFailed, allow_slow_reading, in_snapshot, last_column_names, stream_rows
 
     begun = False
 
@@ -47,6 +47,7 @@ async def _print_rows(services: "Services", sql: str, timeout_seconds: int, prin
         nonlocal begun
         if begun:  # `in_snapshot` tries again after a missing right, which would print the rows twice
             raise QueryFailed("the query failed after its first rows, for lack of a right or a table; run it again")
+        await allow_slow_reading(conn)
         async with aclosing(stream_rows(conn, sql, ())) as rows:
             async for row, _ in rows:
                 if not begun:

@@ -41,7 +41,7 @@ from rflow.schemas.records import Topics
 log = logging.getLogger("rflow")
 
 # Key, value and headers.
-Message = tuple[bytes | None, bytes, Sequence[tuple[str, bytes]]]
+Message = tuple[bytes | None, bytes, list[tuple[str, bytes]]]
 
 T = TypeVar("T")
 

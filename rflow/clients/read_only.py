@@ -136,6 +136,11 @@ async def stream_rows(conn: Connection, sql: str, args: Sequence[Any]) -> AsyncG
             yield dict(zip(names, map(_value, cells), strict=True)), _size_bytes(cursor.pgresult)
 
 
+async def allow_slow_reading(conn: Connection) -> None:
+    """For rows that go to a pipe, whose reader may pause. It lasts for the transaction."""
+    await conn.execute(SQL["wait_for_reader"])
+
+
 def last_column_names(conn: Connection) -> list[str]:
     """The columns of the query that was just streamed. psycopg gives none for a stream without rows."""
     result = conn.pgconn.describe_prepared(b"")

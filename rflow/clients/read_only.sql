@@ -9,3 +9,7 @@ SELECT set_config('statement_timeout', %(timeout)s, true), set_config('search_pa
 -- name: release_locks
 -- A rollback undoes settings, but not a session's advisory locks.
 SELECT pg_advisory_unlock_all()
+
+-- name: wait_for_reader
+-- The server has sent its last row long before a slow reader has taken it.
+SELECT set_config('idle_in_transaction_session_timeout', '0', true)

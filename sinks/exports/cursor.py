@@ -14,7 +14,8 @@ from msgspec import Struct
 from rflow.schemas.project.exports import event_label
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.records import Log
-from rflow.sinks.exports.horizon import Horizon
+from rflow.sinks.exports.destination import LastRow
+from rflow.sinks.exports.horizon import Fork, Horizon
 from rflow.streams.matching.clock import BEFORE_GENESIS
 from rflow.streams.matching.segments import Segment
 
@@ -23,6 +24,7 @@ class EventPosition(Struct):
     first_block: int
     next_block: int
     last_row: int = BEFORE_GENESIS  # the block of the last log that was written
+    last_hash: str | None = None  # of that block; unknown after a rewind
 
 
 class ExportCheckpoint(Struct):
@@ -77,19 +79,22 @@ class ExportCursor:
     def finished(self) -> bool:
         return self._subscription.end is not None and self.next_block > self._subscription.end
 
-    def adopt(self, last_rows: Mapping[str, int]) -> None:
-        """Moves past what the destination holds already, given the block of each event's last row there."""
-        for label, block in last_rows.items():
+    def adopt(self, last_rows: Mapping[str, LastRow]) -> None:
+        """Moves past what the destination holds already, given each event's last row there."""
+        for label, row in last_rows.items():
             position = self.checkpoint.events[label]
-            position.last_row = max(position.last_row, block)
-            position.next_block = max(position.next_block, block + 1)
+            if row.block_number >= position.last_row:
+                position.last_row, position.last_hash = row
+            position.next_block = max(position.next_block, row.block_number + 1)
         if self.last_row == BEFORE_GENESIS and self._start < self.first_block:  # with no rows, it can begin earlier
             self.go_back(self._start)
 
     def go_back(self, block: int) -> None:
         """Forgets that anything was written from this block on."""
         for position in self._by_id.values():
-            position.last_row = min(position.last_row, block - 1)
+            if position.last_row >= block:
+                position.last_row = block - 1 if position.first_block < block else BEFORE_GENESIS
+                position.last_hash = None
             position.next_block = min(position.next_block, block)
             position.first_block = min(position.first_block, block)
         self.checkpoint.offsets = {}
@@ -109,14 +114,14 @@ class ExportCursor:
         Returns the first written block that was fetched again without being replaced, if there is one.
         """
         checkpoint = self.checkpoint
-        seen = horizon.reorg_generation if checkpoint.reorg_generation is None else checkpoint.reorg_generation
         refetched = []
-        for fork in horizon.forks_after(seen):
+        for fork in horizon.forks_after(checkpoint.reorg_generation or 0):
             first = fork.block_number + 1
-            # With no confirmations, rows may come from a first reading that the indexer has since found short.
-            if first <= self.last_row and (fork.orphans or self._subscription.confirmations == 0):
+            if any(self._is_replaced(position, fork) for position in self._by_id.values()):
                 checkpoint.wrong_from = first if checkpoint.wrong_from is None else min(first, checkpoint.wrong_from)
-            elif first <= self.last_row:
+            elif checkpoint.reorg_generation is None:
+                continue  # it was before this checkpoint's time
+            elif first <= self.last_row and not fork.orphaned:
                 refetched.append(first)
             for position in checkpoint.events.values():
                 unwritten = max(first, self.last_row + 1, position.last_row + 1)
@@ -125,6 +130,19 @@ class ExportCursor:
         checkpoint.reorg_generation = horizon.reorg_generation
         self._skip_to_start()
         return min(refetched, default=None)
+
+    def _is_replaced(self, position: EventPosition, fork: Fork) -> bool:
+        """A reorg that replaced any of an event's rows replaced its last one too.
+
+        The hash decides, because after a restore the checkpoint can lack a reorg that the rows have already followed.
+        """
+        if position.last_row <= fork.block_number:
+            return False
+        if position.last_hash in fork.orphaned or self.checkpoint.reorg_generation is None:
+            return position.last_hash in fork.orphaned
+        if self._subscription.confirmations == 0:  # its rows may be from a reading that has since proved short
+            return True
+        return bool(fork.orphaned) and (position.last_hash is None or fork.beyond_window)
 
     def judge(self, segment: Segment, horizon: Horizon) -> Usefulness:
         progress = segment.progress
@@ -156,7 +174,9 @@ class ExportCursor:
         """Takes the logs that passed the filter, in order."""
         by_log = self._by_log
         for log in logs:
-            by_log[log.contract, log.signature].last_row = log.block_number
+            position = by_log[log.contract, log.signature]
+            position.last_row = log.block_number
+            position.last_hash = log.block_hash
 
     def as_json(self) -> object:
         self.checkpoint.read_through = self.next_block - 1

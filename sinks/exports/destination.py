@@ -1,12 +1,17 @@
 """What an export writes to."""
 
 from collections.abc import Awaitable, Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from rflow.schemas.records import Log
 
 # Raises unless this worker still has the export.
 Fence = Callable[[], Awaitable[None]]
+
+
+class LastRow(NamedTuple):
+    block_number: int
+    block_hash: str
 
 
 class ExportWriter(Protocol):
@@ -23,8 +28,8 @@ class ExportWriter(Protocol):
     def is_due(self) -> bool:
         """Whether those should be committed now."""
 
-    async def last_rows(self) -> dict[str, int]:
-        """By `event_label`, the block of the last row. It may leave out rows that the checkpoint counts."""
+    async def last_rows(self) -> dict[str, LastRow]:
+        """By `event_label`. It may leave out rows that the checkpoint counts."""
 
     async def cut(self, block: int) -> None:
         """Removes the rows from this block on, where that can be done."""

@@ -1,8 +1,7 @@
 """Runs one export on one network. This is the one owner of its commit order.
 
 - The destination is committed first, and the checkpoint after it. A start asks the destination what it holds.
-- A reorg is noted in the checkpoint before any row of its branch is written. So a reorg that the checkpoint lacks, and
-  that forks below the last row, has made rows wrong.
+- A reorg above the blocks that were taken is noted in the checkpoint before any row of its branch is written.
 - After any error, and after a reorg into blocks that were taken, memory is thrown away and the export starts afresh.
 """
 
@@ -83,9 +82,10 @@ class Exporter:
                 await self._rest(pause)
 
     async def _add(self, logs: list[Log]) -> None:
-        if logs and (where := self._where):
+        if logs and self._project.lists:
             async with self._database.connection() as conn:
                 await refresh(conn, self._project.lists)
+        if where := self._where:
             logs = [log for log in logs if where.value(log, otherwise=True)]
         if logs:
             self._cursor.note_rows(logs)

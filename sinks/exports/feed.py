@@ -25,6 +25,7 @@ class SegmentFeed:
         self._first_epoch = first_epoch
         self._position = offset
         self._fetch_began = offset
+        self._at_end = False
         self._framer = self._new_framer()
 
     @property
@@ -34,10 +35,12 @@ class SegmentFeed:
 
     async def fetch(self) -> bool:
         """Call it when `segments` is empty. Returns False if the topic has no more records."""
-        fetched = await self._consumer.getmany(timeout_ms=WAIT_MS, max_records=FETCH_RECORDS)
+        fetched = await self._consumer.getmany(timeout_ms=0 if self._at_end else WAIT_MS, max_records=FETCH_RECORDS)
         if not (records := fetched.get(self._partition)):
             end = (await self._consumer.end_offsets([self._partition]))[self._partition]
-            return bool(await self._consumer.position(self._partition) != end)
+            self._at_end = await self._consumer.position(self._partition) == end
+            return not self._at_end
+        self._at_end = False
         if records[0].offset != self._position:  # retention has passed it, or the topic was recreated
             self._position = records[0].offset
             self._framer = self._new_framer()

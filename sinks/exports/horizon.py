@@ -14,7 +14,8 @@ class Fork(NamedTuple):
 
     reorg_generation: int
     block_number: int  # the last block that stayed
-    orphans: bool  # False: the same blocks were fetched again
+    orphaned: frozenset[str]  # block hashes; none if the same blocks were only fetched again
+    beyond_window: bool = False  # it is deeper than the indexer's history, so `orphaned` lacks its older blocks
 
 
 @dataclass(frozen=True)

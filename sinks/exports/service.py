@@ -60,10 +60,11 @@ class ExportService:
     async def _keep_exporting(self) -> None:
         """Errors are given the export's name, since a message about a folder or a topic does not show it."""
         failing = f"export {self._export.name} of {self._network} is not being written"
+        window = self._project.networks[self._network].reorg_window
         try:
             while True:
                 with suppress(ExportTakenOver):
-                    await self._one_life(ExportStore(self._database, self._export, self._subscription))
+                    await self._one_life(ExportStore(self._database, self._export, self._subscription, window))
                 await asyncio.sleep(WAITING_SECONDS)
         except TimeoutError:
             raise TransientError(f"{failing}: {self._export.destination} does not answer") from None

@@ -28,11 +28,12 @@ class Beginning:
 
 
 class ExportStore:
-    def __init__(self, database: Database, export: Export, subscription: Subscription) -> None:
+    def __init__(self, database: Database, export: Export, subscription: Subscription, reorg_window: int) -> None:
+        self._reorg_window = reorg_window
         self._database = database
         self._subscription = subscription
         self._row: dict[str, Any] = row_key(export, subscription.network)
-        self._forks: list[Fork] = []
+        self._forks: tuple[Fork, ...] = ()
 
     async def beginning(self) -> Beginning | None:
         rows = await self._fetch("start", watch=self._subscription.id, fingerprint=self._subscription.fingerprint)
@@ -52,7 +53,8 @@ class ExportStore:
         clock = msgspec.convert(stored or {}, Clock)
         if newest < max(known, clock.reorg_generation):
             raise TransientError(f"the database has lost a reorg of {self._row['network']}, as after a restore")
-        self._forks = [*self._forks, *(Fork(*fork) for fork in forks)] if forks else self._forks
+        for reorg_generation, block, orphaned, depth in forks:
+            self._forks += (Fork(reorg_generation, block, frozenset(orphaned), depth >= self._reorg_window),)
         return Horizon(clock, self._forks)
 
     async def save(self, checkpoint: object, stopped: str | None = None) -> None:

@@ -4,9 +4,10 @@ SELECT starts.block_number, first_epoch FROM rflow.starts JOIN rflow.networks US
 WHERE (network, watch, fingerprint) = (%(network)s, %(watch)s, %(fingerprint)s)
 
 -- name: take
--- Raises the epoch, which fences off the worker that had the export.
-INSERT INTO rflow.exports AS old (name, network, destination) VALUES (%(name)s, %(network)s, %(destination)s)
-ON CONFLICT (name, network, destination) DO UPDATE SET epoch = old.epoch + 1
+-- Raises the epoch, which fences off the worker that had the export. It is a time, so no restore brings one back.
+INSERT INTO rflow.exports AS old (name, network, destination, epoch)
+VALUES (%(name)s, %(network)s, %(destination)s, (extract(epoch FROM now()) * 1000)::bigint)
+ON CONFLICT (name, network, destination) DO UPDATE SET epoch = greatest(old.epoch + 1, excluded.epoch)
 RETURNING epoch, checkpoint, redo_from
 
 -- name: sink_offsets
@@ -20,7 +21,7 @@ SELECT
     (SELECT coalesce(max(branch), 0) FROM rflow.reorgs WHERE network = %(network)s),
     (
         SELECT coalesce(jsonb_agg(
-            jsonb_build_array(branch, record -> 'fork_block', record -> 'orphaned' <> '[]') ORDER BY branch
+            jsonb_build_array(branch, record -> 'fork_block', record -> 'orphaned', record -> 'depth') ORDER BY branch
         ), '[]')
         FROM rflow.reorgs WHERE network = %(network)s AND branch > %(known)s
     )

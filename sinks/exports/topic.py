@@ -23,11 +23,13 @@ from rflow.schemas.export_records import record_maker
 from rflow.schemas.project.exports import FinalTopic, event_label
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.records import Log
+from rflow.sinks.exports.destination import LastRow
 from rflow.sinks.exports.expressions import LogEvaluator
 
 logger = logging.getLogger("rflow")
 
 LONGEST_KEY_BYTES = 512  # a key can be a stranger's text, and must leave room for its record
+_BY_ID = "the log's id is its key"  # what follows when the key's expression fails
 
 
 class _Placed(msgspec.Struct):
@@ -35,6 +37,7 @@ class _Placed(msgspec.Struct):
     contract: str
     signature: str
     block_number: int
+    block_hash: str
 
 
 _decode = msgspec.json.Decoder(_Placed).decode
@@ -68,15 +71,16 @@ class TopicWriter:
     def has_rows(self) -> bool:
         return bool(self._messages)
 
-    async def last_rows(self) -> dict[str, int]:
+    async def last_rows(self) -> dict[str, LastRow]:
         labels = {(each.contract, each.event.signature): event_label(each) for each in self._subscription.sources}
-        last: dict[str, int] = {}
+        last: dict[str, LastRow] = {}
         async for value in self._unaccounted_records():
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # another program's record
                 record = _decode(value)
                 label = labels.get((record.contract, record.signature))
                 if label and record.network == self._subscription.network:
-                    last[label] = max(last.get(label, 0), record.block_number)
+                    row = LastRow(record.block_number, record.block_hash)
+                    last[label] = max(last.get(label, row), row)
         return last
 
     async def cut(self, block: int) -> None:
@@ -92,7 +96,7 @@ class TopicWriter:
                 raise PermanentError(
                     f"the log {log.id} takes {len(value):,} bytes: raise `max.message.bytes` of {self._topic.name}"
                 )
-            self._messages[partition_for(key, len(self._partitions))].append((key.encode(), value, ()))
+            self._messages[partition_for(key, len(self._partitions))].append((key.encode(), value, []))
 
     async def commit(self) -> dict[int, int]:
         if self._messages:
@@ -116,9 +120,6 @@ class TopicWriter:
             while records := await within(TRANSACTION_SECONDS + 3 * REQUEST_SECONDS, _next_records(consumer, ends)):
                 for record in records:
                     yield record.value or b""
-
-
-_BY_ID = "the log's id is its key"
 
 
 async def _next_records(consumer: AIOKafkaConsumer, ends: dict[TopicPartition, int]) -> list[Any]:

@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +25,7 @@ class Usage:
     seconds: float
     core_seconds: dict[str, float]
     peak_megabytes: float
+    peak_resident: dict[str, float] = field(default_factory=dict)  # in megabytes, by stage
 
     @property
     def by_stage(self) -> str:
@@ -61,6 +62,7 @@ class Job:
         self.stages, self._servers, self._log_file = stages, servers, folder / "output.log"
         self._before = {name: core_seconds(pid) for name, pid in servers.items()}
         self._children: dict[str, float] = {}
+        self._resident: dict[str, float] = {}
         self._processes: list[psutil.Process] = []
         self._sampled_at = self._weighed_at = self.peak_megabytes = 0.0
         self.started_at = time.monotonic()
@@ -112,7 +114,7 @@ class Job:
         if self._popen.wait():
             raise self._failure(f"exited with status {self._popen.returncode}")
         servers = {name: core_seconds(pid) - self._before[name] for name, pid in self._servers.items()}
-        return Usage(seconds, self._children | own | servers, self.peak_megabytes)
+        return Usage(seconds, self._children | own | servers, self.peak_megabytes, self._resident)
 
     def _sample(self) -> None:
         if (now := time.monotonic()) - self._sampled_at < CPU_SAMPLE_SECONDS:
@@ -123,6 +125,8 @@ class Job:
                 self._processes = family(self.pid)
             for name, child in zip(self.stages[1:], self._processes[1:], strict=False):
                 self._children[name] = sum(child.cpu_times()[:2])
+            for name, process in zip(self.stages, self._processes, strict=False):
+                self._resident[name] = max(self._resident.get(name, 0), process.memory_info().rss / 1e6)
             if now - self._weighed_at > MEMORY_SAMPLE_SECONDS:
                 self._weighed_at = now
                 megabytes = sum(process.memory_full_info().pss for process in family(self.pid)) / 1e6

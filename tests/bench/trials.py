@@ -87,6 +87,7 @@ class Trial:
         servers = {} if own_stack else broker | {"RFLOW_DATABASE_URL": self.database_url}
         stateful = sum("window" in each["trigger"] for each in project.get("workflows", {}).values())
         spec = WorkerSpec(frozenset(Role), tuple(project["networks"]), False, default_workers(), stateful)
+        spec = replace(spec, exported=spec.networks if project.get("exports") else ())
         stages = ["supervisor", *(worker.name.replace("+streams", "") for worker in spec.by_process())]
         return self.start([RFLOW, "run", "--http", "127.0.0.1:0"], stages, node_pid, **servers)
 

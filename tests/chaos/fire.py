@@ -48,4 +48,4 @@ if __name__ == "__main__":
     print(f"seed {options.seed}; each process's log is in {folder}")
     for counted in run(folder, options.seed, options.faults, options.long_share, options.once):
         print(", ".join(f"{name}: {count}" for name, count in counted.items()))
-    print("No run lost or doubled, no payment lost or doubled, and no stall.")
+    print("No run, payment or exported log lost or doubled, and no stall.")

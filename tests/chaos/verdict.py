@@ -1,11 +1,13 @@
-"""Compares runs, rows, deliveries and balances with a naive reading of the chains."""
+"""Compares runs, rows, exports, deliveries and balances with a naive reading of the chains."""
 
+import json
 import math
-from collections import Counter, namedtuple
+from collections import Counter, defaultdict, namedtuple
 
 from tests.chaos.world import COOLDOWN, COUNT, DEPTH, WINDOW, WITHIN
 from tests.harness import eventually, models
 from tests.harness.alarms import silence_alarms, window_alarms
+from tests.harness.exports import exported_through, lake_rows, topic_messages
 from tests.harness.fake_chain import topic
 from tests.harness.projects import reached
 
@@ -57,7 +59,10 @@ def settle(world, timeout=180):
     def ended():
         world.restart_refused_starts()
         release_payments(world)
-        return not made.sql(waiting) and all(reached(made, head, network) for network, head in heads.items())
+        exported = exported_through(made, "clean", "lake") >= heads["home"] - DEPTH
+        return (
+            exported and not made.sql(waiting) and all(reached(made, head, network) for network, head in heads.items())
+        )
 
     def unpaid():
         return len(made.sql("SELECT FROM rflow.runs WHERE workflow = 'payout' AND finished_at IS NULL"))
@@ -78,12 +83,14 @@ def judge(world):
     pairs = sorted((both["deposit"]["id"], both["settled"] and both["settled"]["id"]) for both in bridged)
     assert pairs == sorted(models.paired(deposits, settlements, WITHIN).items())
     _judge_deposits(world, runs, deposits)
+    _judge_exports(world, {"Token/Transfer": transfers, "Vault/Deposit": deposits})
     repeats = _judge_deliveries(world, runs)
     return {
         "events": len(transfers) + len(deposits) + len(settlements),
         "runs": len(runs),
         "orphaned runs": sum(run.status == "orphaned" for run in runs),
         "payments": len(deposits),
+        "logs in each export": len(transfers) + len(deposits),
         "webhooks sent again with the same key": repeats,
     }
 
@@ -110,6 +117,21 @@ def _judge_rows(world, expected):
         column = "value" if table == "token.transfer" else "amount"
         rows = world.project.sql(f"SELECT block_hash, {column} FROM rflow_indexer_rflow_idx_{table}")
         assert sorted(rows) == sorted((event.hash, event.value) for event in found), table
+
+
+def _judge_exports(world, expected):
+    on_topic, by_key = defaultdict(list), defaultdict(list)
+    for message in topic_messages(world.bootstrap, "final"):
+        record = json.loads(message.value())
+        value = int(record.get("value") or record["amount"])
+        on_topic[f"{record['contract']}/{record['event']}"].append((record["id"], record["block_hash"], value))
+        by_key[message.key()].append((message.partition(), record["block_number"], record["log_index"]))
+    assert all(places == sorted(places) and places[0][0] == places[-1][0] for places in by_key.values())
+    for name, found in expected.items():
+        assert sorted(on_topic[name]) == sorted((each.id, each.hash, each.value) for each in found), f"{name} in final"
+        column = "value" if name == "Token/Transfer" else "amount"
+        rows = lake_rows(world.project.folder / "lake" / name, f"block_hash, {column}::bigint")
+        assert sorted(rows) == sorted((each.hash, each.value) for each in found), f"{name} in the lake"
 
 
 def _judge_alerts(runs, transfers, brought_back):

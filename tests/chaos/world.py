@@ -32,6 +32,9 @@ signers:
   payer: {{ private_key: "${{PAYER_KEY}}", replace_after: 3s }}
 constants: {{ revision: {revision} }}
 lists: {{ vips: {{ managed: true }} }}
+exports:
+  clean: {{ events: [Token.Transfer, Vault.Deposit], network: home, topic: final, key: tx_hash, partitions: 3 }}
+  lake: {{ events: [Token.Transfer, Vault.Deposit], network: home, parquet: lake, every: 1s }}
 workflows:
   extra:
     enabled: {extra}
@@ -152,7 +155,7 @@ class World:
         self.project = enter(harness.Project(self._folder, self._text(), env={"PAYER_KEY": self.away.keys[5]}))
         self.project.write(self.config, self.project.folder / "rflow.yaml")
         servers = self.project.stack.up()
-        self.database_url = servers.database_url
+        self.database_url, self.bootstrap = servers.database_url, servers.bootstrap
         self.configure_postgres(synchronous_commit="off", wal_writer_delay="10s")
         self.lines["postgres"] = enter(harness.Proxy(servers.database_url))
         self.project.env |= {"RFLOW_KAFKA": servers.bootstrap, "RFLOW_DATABASE_URL": self.lines["postgres"].url}

@@ -12,6 +12,15 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartiti
 BUCKET = "lake"
 
 
+def exported_through(made, *names):
+    """The last block that all these exports of a project have checkpointed."""
+    query = """
+        SELECT min((value ->> 'next_block')::bigint) - 1 FROM rflow.exports, jsonb_each(checkpoint -> 'events')
+        WHERE name = %s AND redo_from IS NULL
+    """
+    return min(-1 if block is None else block for name in names for (block,) in made.sql(query, [name]))
+
+
 def topic_messages(bootstrap, topic):
     """Every committed message, in the order of each partition."""
     settings = {"bootstrap.servers": bootstrap, "group.id": f"reader-{secrets.token_hex(4)}"}
@@ -45,11 +54,11 @@ def lake_files(folder):
 
 
 def lake_rows(folder, columns="*", rest=""):
-    """The rows of one event's folder, such as lake/USDC/Transfer."""
+    """The rows under a folder, such as lake/USDC/Transfer."""
     if not lake_files(folder):
         return []
     with duck() as db:
-        return db.sql(f"SELECT {columns} FROM read_parquet('{folder}/*/*/*.parquet') {rest}").fetchall()
+        return db.sql(f"SELECT {columns} FROM read_parquet('{folder}/**/*.parquet') {rest}").fetchall()
 
 
 class LocalS3:

@@ -95,7 +95,9 @@ async def read_account(
         *(await read_workflow_problems(conn, project) if of_workflows is None else of_workflows),
         *(() if project.bounded else _missing_roles(project, reporters)),  # a bounded job's roles end one by one
         *(problem for reporter in alive if reporter.id != without for problem in reporter.problems),
-        *(problem for status in exports for problem in _of_export(status, alive)),  # last, as a worker knows the cause
+        *(
+            problem for status in exports for problem in problems_of_export(status, alive)
+        ),  # last, as a worker knows the cause
     ]
     if read_only and reporters and not any(reporter.is_current for reporter in reporters):
         found.append(Problem(DATABASE, "the database is read-only", max(each.seen_at for each in reporters)))
@@ -134,7 +136,7 @@ def _of_network(project: Project, status: NetworkStatus, alive: list[Reporter]) 
         yield Problem(f"catchup/{name}", "; ".join(stuck), status.now, name, explained_by=network_problem_name(name))
 
 
-def _of_export(status: ExportStatus, alive: list[Reporter]) -> Iterator[Problem]:
+def problems_of_export(status: ExportStatus, alive: list[Reporter]) -> Iterator[Problem]:
     network = status.network
     if status.stopped:
         yield Problem(status.problem_name, status.stopped, status.stopped_at or network.now, network.name)

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rflow.schemas.project.subscriptions import Source
+from rflow.sinks.exports.destination import LastRow
 from rflow.sinks.exports.lake.columns import LakeColumns
 from rflow.sinks.exports.lake.storage import LakeStorage
 
@@ -82,8 +83,8 @@ class EventFolder:
         self._obsolete: list[str] = []  # newest first
         storage.discard_staged(self._folder)
 
-    def find_last_row(self) -> int | None:
-        """Returns the block of the last row. Call it before `add`, and again after a cut."""
+    def find_last_row(self) -> LastRow | None:
+        """Call it before `add`, and again after a cut."""
         self._small_file = None
         if not (files := self._files()):
             return None
@@ -92,7 +93,7 @@ class EventFolder:
             sizes = [file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)]
             if sum(sizes) < SMALL_FILE_BYTES and file.schema_arrow.equals(self.columns.schema):
                 self._small_file = path
-            return _blocks(file.read_row_group(len(sizes) - 1, columns=["block_number"]))[-1]
+            return _last_row(file)
 
     def add(self, rows: pa.Table) -> None:
         """Takes the rows of whole blocks, in order."""
@@ -110,7 +111,7 @@ class EventFolder:
         if kept := [path for first, path in files if first < block]:
             with self._storage.read(kept[-1]) as stream:
                 file = pq.ParquetFile(stream)
-                if _blocks(file.read_row_group(file.num_row_groups - 1, columns=["block_number"]))[-1] >= block:
+                if _last_row(file).block_number >= block:
                     self._draft = self._copy(kept[-1], file, before=block)
 
     def close_draft(self) -> None:
@@ -170,6 +171,11 @@ class EventFolder:
         staged, stream = self._storage.stage(self._folder)
         writer = pq.ParquetWriter(stream, schema or self.columns.schema, compression="zstd", compression_level=1)
         return _Draft(path, staged, stream, writer, [])
+
+
+def _last_row(file: pq.ParquetFile) -> LastRow:
+    rows = file.read_row_group(file.num_row_groups - 1, columns=list(LastRow._fields), use_threads=False)
+    return LastRow(**rows.slice(len(rows) - 1).to_pylist()[0])
 
 
 def _blocks(rows: pa.Table) -> list[int]:

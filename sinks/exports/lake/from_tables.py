@@ -36,7 +36,7 @@ async def write_table(conn: Connection, lake: Lake, source: Source, network: str
             return 0
         with naming_failures(lake):
             folder = EventFolder(LakeStorage(lake), source, network)
-            if (held := folder.find_last_row()) is not None and last is not None and held > last:
+            if (row := folder.find_last_row()) and last is not None and (held := row.block_number) > last:
                 raise UserError(
                     f"{lake.written}/{folder_of(source, network)} has rows up to block {held}, which --to-block {last} "
                     "would remove; choose another folder"

@@ -20,7 +20,7 @@ from rflow.runtime.tasks import within
 from rflow.schemas.project.exports import Lake, event_label
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.records import Log
-from rflow.sinks.exports.destination import Fence
+from rflow.sinks.exports.destination import Fence, LastRow
 from rflow.sinks.exports.lake.folder import EventFolder
 from rflow.sinks.exports.lake.storage import LakeStorage, naming_failures
 
@@ -53,9 +53,9 @@ class LakeWriter:
 
         self._folders = await self._in_thread(open_folders)
 
-    async def last_rows(self) -> dict[str, int]:
+    async def last_rows(self) -> dict[str, LastRow]:
         found = await self._on_each(EventFolder.find_last_row)
-        return {label: block for label, block in found.items() if block is not None}
+        return {label: row for label, row in found.items() if row}
 
     async def cut(self, block: int) -> None:
         await self._on_each(lambda folder: folder.stage_cut(block))
