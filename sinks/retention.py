@@ -79,7 +79,8 @@ async def _prune_runs(conn: Connection, project: Project, seconds: int) -> None:
 
 async def _prune_payments(conn: Connection, project: Project, seconds: int) -> None:
     """Budgets are sums over the payments, by address, and two signers may share one."""
-    windows = [signer.budget.window_seconds for signer in project.signers.values() if signer.budget]
+    budgets = (budget for signer in project.signers.values() for budget in (signer.budget, *signer.token_budgets))
+    windows = [budget.window_seconds for budget in budgets if budget]
     if None not in windows:
         await _delete(conn, "payments", SQL["payments"], seconds=max([seconds, *filter(None, windows)]))
 

@@ -70,7 +70,7 @@ def _of_workflow(project: Project, workflow: Workflow) -> WorkflowOutline:
 
 
 def _of_subscription(subscription: Subscription) -> SubscriptionOutline:
-    sources = sorted(source.id for source in subscription.sources)
+    sources = sorted(source.plain_id for source in subscription.sources)
     blocks = (subscription.start, subscription.end)
     return SubscriptionOutline(
         subscription.id, subscription.network, sources, *blocks, expression_digest(subscription.where)

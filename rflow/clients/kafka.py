@@ -72,12 +72,9 @@ class Kafka:
         if (tls := self.settings.tls) is None:
             return None
         try:
-            context = ssl.create_default_context(cafile=tls.ca_file)
-            if tls.cert_file:
-                context.load_cert_chain(tls.cert_file, tls.key_file)
+            return tls.context()
         except OSError as error:
             raise UserError(f"kafka.tls: a certificate or key cannot be read: {error}") from None
-        return context
 
     @cached_property
     def security(self) -> dict[str, Any]:

@@ -24,7 +24,7 @@ END
 -- The oldest run of each workflow that waits to try a step again, once that step is 5 s old. A paused one tries nothing.
 SELECT 'steps/' || name AS name, name AS workflow, (step ->> 'started_at')::timestamptz AS since,
     format('the step %%s of %%s keeps failing: %%s', step ->> 'id', name, step ->> 'error') AS cause,
-    CASE WHEN step ->> 'kind' = 'notify' THEN 'channel ' END AS explained_by
+    CASE WHEN step ->> 'kind' IN ('notify', 'approval') THEN 'channel ' END AS explained_by
 FROM unnest(%(workflows)s::text[]) AS name, LATERAL (
     SELECT steps -> -1 AS step FROM rflow.runs
     WHERE workflow = name AND finished_at IS NULL AND steps -> -1 ->> 'error' IS NOT NULL
