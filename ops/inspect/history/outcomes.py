@@ -43,7 +43,7 @@ def describe_all(project: Project, memory: Memory, waits: Collection[str]) -> li
 
 def describe(project: Project, memory: Memory, run: NewRun) -> Run:
     """Describes one run, without waiting at its `wait_for` steps."""
-    rehearsal = Rehearsal(project, run, {})
+    rehearsal = Rehearsal(project, run)
     rehearsal.advance()
     return _described(memory, run, rehearsal)
 

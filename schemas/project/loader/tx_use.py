@@ -15,7 +15,7 @@ from rflow.schemas.project.workflows import Workflow
 def with_used_transactions(workflow: Workflow) -> Workflow:
     in_trigger = _paths(_held_by(workflow.trigger))
     steps = workflow.every_step
-    in_steps = _paths(each for step in steps for each in (step.condition, *step.action.expressions()))
+    in_steps = _paths(each for step in steps for each in (*_held_by(step), *step.action.expressions()))
     paths = in_trigger | in_steps | _paths([workflow.throttle.key if workflow.throttle else None])
     own = _paths(subscription.where for subscription in workflow.subscriptions)
     if not any("tx" in path for path in paths | own):
@@ -51,7 +51,7 @@ def _step(paths: set[Path], step: Step) -> Step:
 
 
 def _held_by(value: object) -> Iterator[Expression]:
-    """The expressions in a trigger's settings, wherever its kind keeps them, but for its subscriptions' filters."""
+    """The expressions of a trigger or a step, wherever its kind keeps them, but for its subscriptions' filters."""
     if isinstance(value, Expression):
         yield value
     elif isinstance(value, tuple | list):

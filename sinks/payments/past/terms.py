@@ -124,8 +124,8 @@ def _essence(step: Step, written: dict[str, Any]) -> dict[str, Any]:
 
 
 def _deciding(workflow: Workflow, payment: Step, earlier: Sequence[Step]) -> list[Step]:
-    """The payment, each `wait_for` before it, and every step whose output one of these reads, directly or not."""
-    found = [payment, *(step for step in earlier if step.action.waits)]
+    """The payment, each wait or guard before it, and every step whose output one of these reads, directly or not."""
+    found = [payment, *(step for step in earlier if step.action.waits or step.action.guards)]
     for step in found:  # it grows as it is read
         read = {path[0] for path in paths_under("steps", step) if path}
         found += [one for one in workflow.every_step if one.label.rpartition("/")[2] in read and one not in found]
