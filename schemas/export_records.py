@@ -1,9 +1,10 @@
 """The flat record of a `topic` export, and its JSON Schema. Arguments have the names of the event table's columns."""
 
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from typing import Any
 
-from rflow.abi import AbiKind, Param
+from rflow.abi import AbiKind, Invocation, Param
 from rflow.schemas.project.subscriptions import Source
 from rflow.schemas.records import Log
 from rflow.schemas.tables import table_for
@@ -11,6 +12,7 @@ from rflow.schemas.tables import table_for
 Schema = dict[str, Any]
 
 _TEXT: Schema = {"type": "string"}
+_NULLABLE: Schema = {"type": ["string", "null"]}
 _COUNT: Schema = {"type": "integer", "minimum": 0}
 
 
@@ -19,7 +21,7 @@ def _hex(digits: int) -> Schema:
 
 
 LOG_FIELDS: dict[str, Schema] = {
-    "id": _TEXT | {"description": "The log's id on the log topic. With `contract`, it is unique."},
+    "id": _TEXT | {"description": "With `contract` and `signature`, it is unique."},
     "network": _TEXT,
     "chain_id": _COUNT,
     "contract": _TEXT,
@@ -33,6 +35,22 @@ LOG_FIELDS: dict[str, Schema] = {
     "block_hash": _hex(64),
     "block_timestamp": _COUNT | {"description": "Unix time, in seconds."},
 }
+CALL_FIELDS: dict[str, Schema] = {
+    **{"call_index" if name == "log_index" else name: schema for name, schema in LOG_FIELDS.items()},
+    "from": _hex(40),
+    "to": _hex(40) | _NULLABLE,
+    "value": _TEXT | {"pattern": "^[0-9]+$"},
+    "status": _TEXT | {"enum": ["succeeded", "failed"]},
+    "gas_used": _COUNT,
+    "selector": _hex(8) | _NULLABLE,
+    "call_type": _TEXT,
+}
+_ATTRIBUTES = {"event": "name", "contract_address": "address", "from": "sender", "call_index": "log_index"}
+
+
+def attribute_of(field: str) -> str:
+    """The attribute of a `Log` or `Transaction` that has the value of a record's field or a table's column."""
+    return _ATTRIBUTES.get(field, field)
 
 
 def free_name(name: str, taken: Iterable[str]) -> str:
@@ -50,25 +68,22 @@ def argument_names(source: Source, reserved: Iterable[str]) -> dict[str, Param]:
     return {free_name(name, [*own, *columns]) if name in own else name: param for name, param in columns.items()}
 
 
+def record_fields(source: Source) -> dict[str, Schema]:
+    own = _own_fields(source)
+    return own | {name: _of_param(param.stored) for name, param in argument_names(source, own).items()}
+
+
+def _own_fields(source: Source) -> dict[str, Schema]:
+    return CALL_FIELDS if isinstance(source.event, Invocation) else LOG_FIELDS
+
+
 def record_maker(source: Source) -> Callable[[Log], dict[str, Any]]:
-    arguments = [(name, param.name) for name, param in argument_names(source, LOG_FIELDS).items()]
+    own = _own_fields(source)
+    values_of = attrgetter(*map(attribute_of, own))
+    arguments = [(name, param.name) for name, param in argument_names(source, own).items()]
 
     def record_of(log: Log) -> dict[str, Any]:
-        record = {
-            "id": log.id,
-            "network": log.network,
-            "chain_id": log.chain_id,
-            "contract": log.contract,
-            "event": log.name,
-            "signature": log.signature,
-            "contract_address": log.address,
-            "tx_hash": log.tx_hash,
-            "tx_index": log.tx_index,
-            "log_index": log.log_index,
-            "block_number": log.block_number,
-            "block_hash": log.block_hash,
-            "block_timestamp": log.block_timestamp,
-        }
+        record = dict(zip(own, values_of(log), strict=True))
         for name, in_log in arguments:
             record[name] = log.args[in_log]
         return record
@@ -86,8 +101,7 @@ def record_schema(title: str, sources: Iterable[Source]) -> Schema:
 def _of_source(source: Source) -> Schema:
     named = {"contract": source.contract, "event": source.event.name, "signature": source.event.signature}
     fixed = {name: _TEXT | {"const": value} for name, value in named.items()}
-    arguments = {name: _of_param(param.stored) for name, param in argument_names(source, LOG_FIELDS).items()}
-    return {"title": f"{source.contract}.{source.event.name}", **_object(LOG_FIELDS | fixed | arguments)}
+    return {"title": f"{source.contract}.{source.event.name}", **_object(record_fields(source) | fixed)}
 
 
 def _object(properties: dict[str, Schema]) -> Schema:

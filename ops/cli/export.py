@@ -59,21 +59,25 @@ def _schema(project: "Project", name: str) -> object:
 
 
 def _sources(project: "Project", name: str, networks: tuple[str, ...]) -> Wanted:
-    from rflow.schemas.project.exports import split_event_name
+    """The name may be that of the event's folder, which is how calls are named: USDT.transfer_calls."""
+    from rflow.schemas.project.exports import folder_name, split_event_name
+    from rflow.schemas.project.subscriptions import Source
 
     contract, event_name = split_event_name(name)
-    event = project.contracts[choose("contract", contract, project.contracts)].abi.event(event_name)
-    sources = ((source, network) for network in networks for source in project.sources_on(network))
-    if found := [(each, network) for each, network in sources if (each.contract, each.event) == (contract, event)]:
-        return found
-    raise UserError(f"{name} is not indexed on {', '.join(networks)}: name it in the contract's `index_events`")
+    own = [(each.event, net) for net in networks for each in project.sources_on(net) if each.contract == contract]
+    if not (found := [(event, network) for event, network in own if folder_name(event) == event_name]):
+        named = project.contracts[choose("contract", contract, project.contracts)].abi.event(event_name)
+        found = [(event, network) for event, network in own if event == named]
+    if not found:
+        raise UserError(f"{name} is not indexed on {', '.join(networks)}: name it in the contract's `index_events`")
+    return [(Source(contract, event, None), network) for event, network in found]  # a table has all its addresses
 
 
 def _lake(project: "Project", out: str, wanted: Wanted) -> "Lake":
     from importlib.util import find_spec
 
     from rflow.ops import logs
-    from rflow.schemas.project.exports import Lake
+    from rflow.schemas.project.exports import Lake, event_label
     from rflow.schemas.project.loader.exports import NEEDS_PYARROW, lake_at
     from rflow.schemas.project.loader.project import read_dotenv
 
@@ -86,8 +90,9 @@ def _lake(project: "Project", out: str, wanted: Wanted) -> "Lake":
     logs.redact_with(project.redactor.including(lake.s3.secrets if lake.s3 else []))
     for export in project.exports.values():
         place = export.destination
-        own = [(source, each.network) for each in export.subscriptions for source in each.sources]
-        if isinstance(place, Lake) and _same(place.location, lake.location) and not set(own).isdisjoint(wanted):
+        own = {(event_label(source), each.network) for each in export.subscriptions for source in each.sources}
+        shared = any((event_label(source), network) in own for source, network in wanted)
+        if shared and isinstance(place, Lake) and _same(place.location, lake.location):
             raise UserError(f"the export {export.name} writes these events to {out}; choose another folder")
     return lake
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rflow.abi import Event, Invocation
 from rflow.errors import UserError
 from rflow.expr import Expression
 from rflow.schemas.project.subscriptions import Source, Subscription
@@ -78,6 +79,14 @@ class Export:
 def event_label(source: Source) -> str:
     """Names an event in an export's checkpoint. Unlike the source's id, it survives an edit of the addresses."""
     return f"{source.contract}.{source.event.signature}"
+
+
+def folder_name(event: Event) -> str:
+    """The name of an event's folder in a lake. Those of calls are named as their tables are, but keep their case."""
+    name = event.name + (f"_{event.selector.hex()}" if event.overloaded else "")
+    if isinstance(event, Invocation):
+        return f"{name}_calls" if event.of_function else "transactions"
+    return name
 
 
 def split_event_name(text: str) -> tuple[str, str]:

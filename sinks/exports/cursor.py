@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from rflow.schemas.project.exports import event_label
 from rflow.schemas.project.subscriptions import Subscription
-from rflow.schemas.records import Log
+from rflow.schemas.records import Log, Transaction
 from rflow.sinks.exports.destination import LastRow
 from rflow.sinks.exports.horizon import Fork, Horizon
 from rflow.streams.matching.clock import BEFORE_GENESIS
@@ -165,6 +165,7 @@ class ExportCursor:
             for log in segment.logs
             if (position := by_log.get((log.contract, log.signature)))
             and position.next_block <= log.block_number <= last
+            and not (type(log) is Transaction and self._by_id.keys().isdisjoint(log.sources))  # only a trigger wants it
         ]
         for position in by_log.values():
             position.next_block = max(position.next_block, last + 1)

@@ -5,7 +5,7 @@ from typing import Any
 from rflow.expr import EvaluationError, Expression
 from rflow.runtime import health
 from rflow.schemas.project.subscriptions import Subscription
-from rflow.schemas.records import Log, event_of
+from rflow.schemas.records import Log, whole_event_of
 
 NOTICE_SECONDS = 600.0
 
@@ -24,7 +24,7 @@ class LogEvaluator:
         self._typed = {(each.contract, each.event.signature): each.event.typed for each in subscription.sources}
 
     def value(self, log: Log, otherwise: Any) -> Any:
-        event = event_of(log, self._typed[log.contract, log.signature](log.args))
+        event = whole_event_of(log, self._typed[log.contract, log.signature](log.args))
         try:
             return self._expression.evaluate({"event": event})
         except EvaluationError as error:

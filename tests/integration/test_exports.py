@@ -131,9 +131,9 @@ def test_the_polygon_reorg_with_kills_a_freeze_a_reset_and_a_rewind_leaves_exact
     assert all(map(validator.is_valid, records[::10])) and not validator.is_valid(records[0] | {"value": 1})
 
 
-def test_an_export_added_later_fills_its_history_and_a_deep_reorg_stops_it_until_it_is_mended(project, anvil, webhook):
-    chain = anvil()
-    token = chain.deploy("Token")
+def test_an_export_added_later_fills_its_history_and_a_deep_reorg_stops_it_until_it_is_mended(
+    project, chain, token, webhook
+):
     alerts = f"""
         alert:
           trigger: {{ event: {{ contract: Token, name: Transfer }} }}
@@ -224,24 +224,28 @@ def recipes(language):
 
 
 def test_a_bounded_job_writes_s3_and_a_folder_and_the_manuals_recipes_give_exact_sums(
-    project, anvil, webhook, s3, tmp_path, monkeypatch
+    project, chain, token, webhook, s3, tmp_path, monkeypatch
 ):
-    chain = anvil()
-    token = chain.deploy("Token")
     sent = [(ALICE, 2**255 + 1), (BOB, 7), (ALICE, 2**254 + 1)]
     for to, value in sent:
         chain.send(token, "mint", to, value)
         chain.advance_time(86_400 * (to == BOB))
+    chain.send(token, "approve", BOB, 1, sender=chain.accounts[1])
     chain.mine(2)
     totals = sum((Counter({to: value}) for to, value in sent), Counter())
     made = project("", {".env": "".join(f"{name}={value}\n" for name, value in s3.env.items())})
-    shared = f"events: [USDC.Transfer], confirmations: 2, start_block: 0, end_block: {chain.head - 2}"
+    blocks = f"confirmations: 2, start_block: 0, end_block: {chain.head - 2}"
+    shared = f"events: [USDC.Transfer], {blocks}"
+    mints = "{ contract: USDC, function: mint }"
     with_exports(
         made,
         project_text(chain, webhook, {"USDC": token}, "").replace("main:", "ethereum:"),
         clean=f"{shared}, topic: TOPIC.clean",
         lake=f"{shared}, parquet: ./lake",
         cloud=f"{shared}, parquet: 's3://{BUCKET}/raw/'",
+        mints=f"transactions: {mints}, {blocks}, parquet: calls",
+        first=f"transactions: [{mints}, {{ to: USDC, from: {chain.accounts[0]} }}], {blocks}, topic: TOPIC.first",
+        second=f"transactions: {{ to: USDC, from: {chain.accounts[1]} }}, {blocks}, topic: TOPIC.second, key: from",
     )
     job = made.start()
     job.wait_for_log("export cloud of ethereum is not being written")
@@ -264,6 +268,15 @@ def test_a_bounded_job_writes_s3_and_a_folder_and_the_manuals_recipes_give_exact
     assert lake == contents(made.folder / "copy") == contents(downloaded / "raw") == contents(downloaded / "once")
     assert "choose another folder" in made.run("export", "USDC.Transfer", "--out", "lake").stderr
     assert "is not indexed" in made.run("export", "USDC.Approval", "--out", "copy").stderr
+
+    made.run("export", "USDC.mint_calls", "--out", "calls-once", check=True)
+    assert contents(made.folder / "calls") == contents(made.folder / "calls-once")
+    minted = lake_rows(made.folder / "calls/USDC/mint_calls", 'arg_to, arg_value, "from", value, status')
+    assert minted == [(to, str(value), chain.accounts[0], "0", "succeeded") for to, value in sent]
+    first, second = (topic_records(made.bootstrap, f"rflow.{made.name}.{name}") for name in ("first", "second"))
+    assert Counter(record["event"] for record in first) == {"mint": 3, "transaction": 3}
+    assert [(record["from"], record["selector"]) for record in second] == [(chain.accounts[1], "0x095ea7b3")]
+    assert all(map(jsonschema.Draft202012Validator(made.json("export", "--schema", "first")).is_valid, first))
 
     exact, daily, in_postgres = recipes("sql")
     as_text = [(to, str(total)) for to, total in totals.most_common()]

@@ -8,17 +8,18 @@ from functools import partial
 from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
+from typing import cast
 
 from rflow.errors import UserError
 from rflow.expr import Expression, Scope
 from rflow.expr.errors import choices
-from rflow.schemas.export_records import LOG_FIELDS, argument_names
+from rflow.schemas.export_records import record_fields
 from rflow.schemas.project.exports import S3_SCHEME, Export, FinalTopic, Lake, S3Access, event_label, split_event_name
 from rflow.schemas.project.loader.catalog import Catalog
 from rflow.schemas.project.loader.contracts import Declared, start_on
 from rflow.schemas.project.loader.document import Item
 from rflow.schemas.project.loader.events import Mention
-from rflow.schemas.project.loader.export_shape import ExportShape
+from rflow.schemas.project.loader.export_shape import ExportedTransactionsShape, ExportShape
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import (
     HINTS,
@@ -29,6 +30,9 @@ from rflow.schemas.project.loader.scopes import (
     optional_condition,
 )
 from rflow.schemas.project.loader.sections import named, only_key
+from rflow.schemas.project.loader.transactions import TransactionMention
+from rflow.schemas.project.loader.tx_use import with_tx
+from rflow.schemas.project.loader.workflow_shapes import AwaitedTransactionShape
 from rflow.schemas.project.subscriptions import Purpose, Start, Subscription
 
 SLOT = "export"  # keeps the id of an export's subscription apart from that of a contract with the same name
@@ -65,13 +69,16 @@ def lake_at(text: str, folder: Path, environ: Mapping[str, str]) -> Lake:
 
 def _export(name: str, node: Node, catalog: Catalog, environ: Mapping[str, str]) -> Export:
     shape = ExportShape.at(node)
-    items = node["events"].each()
-    if node["events"].given and not items:
-        node["events"].mistake("needs at least one event")
     like = Subscription(Purpose.INDEX, name, "", (), SLOT)
-    mentioned = [item.attempt(partial(_subscriptions, node, item, catalog, like)) for item in items]
+    mentioned = [
+        item.attempt(partial(read, node, item, catalog, like))
+        for key, read in (("events", _of_event), ("transactions", _of_transactions))
+        for item in node[key].each()
+    ]
+    if not mentioned:
+        node.mistake("needs at least one of `events`, such as [USDC.Transfer], or `transactions`")
     each_event = [subscription for found in mentioned for subscription in found or ()]
-    events = [source.event for each in each_event for source in each.sources] if items and all(mentioned) else None
+    events = [source.event for each in each_event for source in each.sources] if mentioned and all(mentioned) else None
     scope = about_event(catalog.scope, "event", event=event_type(events))
     scope = replace(scope, hints={**HINTS, "trigger": "here the log is `event`"})
     where = optional_condition(node, "where", scope)
@@ -89,10 +96,13 @@ def _export(name: str, node: Node, catalog: Catalog, environ: Mapping[str, str])
         replace(each, confirmations=needed(catalog.networks[each.network]).confirmations if depth is None else depth)
         for each in merged
     )
+    for expression in (where, destination.key if isinstance(destination, FinalTopic) else None):
+        if isinstance(expression, Expression):
+            subscriptions = tuple(_with_tx_for(expression, each) for each in subscriptions)
     return Export(name, destination, subscriptions, where)
 
 
-def _subscriptions(node: Node, item: Node, catalog: Catalog, like: Subscription) -> tuple[Subscription, ...]:
+def _of_event(node: Node, item: Node, catalog: Catalog, like: Subscription) -> tuple[Subscription, ...]:
     """Reads one CONTRACT.EVENT as if the export were that contract's entry, with the event as its `index_events`."""
 
     def part(text: str) -> Node:
@@ -102,6 +112,18 @@ def _subscriptions(node: Node, item: Node, catalog: Catalog, like: Subscription)
     contract = catalog.contract(part(contract_name))
     entry = replace(node, children=node.entries() | {"index_events": part(event)})
     return Mention(entry, catalog, contract).subscriptions(like, partial(_default_start, contract, catalog))
+
+
+def _of_transactions(node: Node, item: Node, catalog: Catalog, like: Subscription) -> tuple[Subscription, ...]:
+    """Reads one entry of `transactions` as a trigger that has the export's `network` and blocks."""
+    shape = cast(AwaitedTransactionShape, ExportedTransactionsShape.at(item))
+    shared = {key: node[key] for key in ("network", "start_block", "end_block")}
+    return TransactionMention(replace(item, children=item.entries() | shared), catalog, shape).subscriptions(like)
+
+
+def _with_tx_for(expression: Expression, subscription: Subscription) -> Subscription:
+    """Has the indexer fetch the logs' transactions if the expression reads `event.tx`."""
+    return replace(subscription, sources=with_tx(replace(subscription, where=expression), is_read=False).sources)
 
 
 def _default_start(contract: Declared, catalog: Catalog, network: str) -> Start:
@@ -134,9 +156,9 @@ def _topic(node: Node, shape: ExportShape, scope: Scope, subscriptions: list[Sub
 def _key(node: Node, scope: Scope, subscriptions: list[Subscription]) -> Expression | str:
     if is_expression(node):
         return compiled(node, scope)
-    arguments = [list(argument_names(source, LOG_FIELDS)) for each in subscriptions for source in each.sources]
-    shared = [name for name in arguments[0] if all(name in names for names in arguments)] if arguments else []
-    if (name := node.text.strip()) not in (fields := [*shared, *LOG_FIELDS]) and arguments:
+    each_has = [record_fields(source) for each in subscriptions for source in each.sources]
+    fields = [name for name in each_has[0] if all(name in own for own in each_has)] if each_has else []
+    if (name := node.text.strip()) not in fields and each_has:
         raise UserError(f"must be a ${{{{ }}}} or a field of every record. {choices(name[:100], fields)}")
     return name
 

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from rflow.abi import AbiKind, Param
-from rflow.schemas.export_records import argument_names, free_name
+from rflow.schemas.export_records import argument_names, attribute_of, free_name
 from rflow.schemas.project.subscriptions import Source
 from rflow.schemas.records import Log
 from rflow.schemas.tables import table_for
@@ -25,7 +25,7 @@ YEAR_10000 = 253_402_300_800
 
 Arrays = list[tuple[str, "pa.Array[Any]"]]  # with the suffix that each adds to a name
 
-_IN_LOG = {"contract_address": "address"}
+_WEI = Param("value", "uint256")
 
 
 class LakeColumns:
@@ -37,7 +37,7 @@ class LakeColumns:
 
     def of_logs(self, logs: Sequence[Log]) -> pa.Table:
         arguments = [[log.args[param.name] for log in logs] for param in self._arguments.values()]
-        fields = [list(map(attrgetter(_IN_LOG.get(each.name, each.name)), logs)) for each in self._of_log]
+        fields = [list(map(attrgetter(attribute_of(each.name)), logs)) for each in self._of_log]
         return self.of_values([*arguments, *fields])
 
     def of_values(self, values: Sequence[Sequence[Any]]) -> pa.Table:
@@ -46,7 +46,7 @@ class LakeColumns:
         arguments = zip(self._arguments.items(), values[:count], strict=True)
         found = [(name, _arrays(param.stored, each)) for (name, param), each in arguments]
         for column, each in zip(self._of_log, values[count:], strict=True):
-            found.append((column.name, [("", _log_array(column.plain_type, each))]))
+            found.append((column.name, _own_arrays(column.plain_type, each)))
         return pa.table(_named(found))
 
 
@@ -60,11 +60,13 @@ def _named(found: Iterable[tuple[str, Arrays]]) -> "dict[str, pa.Array[Any]]":
     return named
 
 
-def _log_array(sql_type: str, values: Sequence[Any]) -> "pa.Array[Any]":
+def _own_arrays(sql_type: str, values: Sequence[Any]) -> Arrays:
+    if sql_type.startswith("numeric"):
+        return _arrays(_WEI, values)
     if sql_type.startswith("timestamp"):
         seconds = pa.array([each if each is not None and 0 <= each < YEAR_10000 else None for each in values], "int64")
-        return seconds.cast(pa.timestamp("s", "UTC")).cast(pa.timestamp("us", "UTC"))
-    return pa.array(values, pa.int64() if sql_type == "bigint" else pa.string())
+        return [("", seconds.cast(pa.timestamp("s", "UTC")).cast(pa.timestamp("us", "UTC")))]
+    return [("", pa.array(values, pa.int64() if sql_type == "bigint" else pa.string()))]
 
 
 def _arrays(param: Param, values: Sequence[Any]) -> Arrays:

@@ -17,6 +17,7 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rflow.schemas.project.exports import folder_name
 from rflow.schemas.project.subscriptions import Source
 from rflow.sinks.exports.destination import LastRow
 from rflow.sinks.exports.lake.columns import LakeColumns
@@ -67,8 +68,7 @@ class _Draft:
 
 
 def folder_of(source: Source, network: str) -> str:
-    event = source.event
-    return f"{source.contract}/{event.name}{f'_{event.topic0[2:10]}' * event.overloaded}/network={network}"
+    return f"{source.contract}/{folder_name(source.event)}/network={network}"
 
 
 class EventFolder:

@@ -29,6 +29,7 @@ async def write_table(conn: Connection, lake: Lake, source: Source, network: str
     """
     table = table_for(source.contract, source.event)
     names = {"table": _escaped(identifier(table).as_string())}
+    names["position"] = "tx_index, call_index" if table.of_calls else "log_index"
     blocks = {"network": network, "first": first, "last": LAST_BLOCK if last is None else last}
     try:
         lowest = await fetch_value(conn, SQL["extent"].format(**names), blocks)

@@ -4,7 +4,7 @@ SELECT min(block_number) FROM {table}
 WHERE network = %(network)s AND block_number BETWEEN %(first)s AND %(last)s
 
 -- name: rows
--- Those rows in chain order, which is the order of the table's key.
+-- Those rows in chain order. For logs that is the order of the table's key.
 SELECT {columns} FROM {table}
 WHERE network = %(network)s AND block_number BETWEEN %(first)s AND %(last)s
-ORDER BY network, block_number, log_index
+ORDER BY network, block_number, {position}

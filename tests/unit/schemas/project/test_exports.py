@@ -32,6 +32,18 @@ def test_each_network_gets_the_events_of_its_contracts_from_where_they_are_index
     assert (export.destination.location, str(export.destination)) == ("/nowhere/lake", "parquet lake")
 
 
+def test_transactions_are_fetched_only_for_an_export_that_names_or_reads_them():
+    plain, by_sender, calls = load(
+        exports(
+            "events: USDC.Transfer, topic: a",
+            "events: USDC.Transfer, topic: b, key: '${{ event.tx.from }}'",
+            "transactions: {to: USDC, status: failed}, topic: c, key: from, start_block: 5",
+        )
+    ).exports.values()
+    assert [export.sources[0].with_tx for export in (plain, by_sender)] == [False, True]
+    assert (calls.sources[0].status, calls.subscriptions[0].start) == ("failed", 5)
+
+
 def test_s3_takes_its_access_from_the_environment_and_keeps_the_secret():
     env = {"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "hunter2345"}
     project = load(exports("events: USDC.Transfer, parquet: 'S3://bucket/raw/'"), env=env)
@@ -49,8 +61,11 @@ def test_an_edit_of_what_an_export_reads_is_a_new_generation():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (["topic: t"], "events: is required"),
-        (["events: [], topic: t"], "needs at least one event"),
+        (["topic: t"], "needs at least one of `events`"),
+        (["events: [], topic: t"], "needs at least one of `events`"),
+        (["transactions: {to: USDC, where: x}, topic: t"], "unknown key `where`"),
+        (["transactions: [{to: USDC, function: transfr}], topic: t"], "transfer"),
+        (["events: USDC.Transfer, transactions: {}, topic: t, key: log_index"], "a field of every record"),
         (["events: Transfer, topic: t"], "CONTRACT.EVENT"),
         (["events: USDT.Transfer, topic: t"], "unknown contract `USDT`"),
         (["events: USDC.Transfr, topic: t"], "Transfer"),
