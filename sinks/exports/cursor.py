@@ -54,12 +54,12 @@ class ExportCursor:
         checkpoint.fingerprint = subscription.fingerprint
         self._subscription = subscription
         self._start = start
-        self._positions = {
+        positions = {
             source: checkpoint.events.setdefault(event_label(source), EventPosition(start, start))
             for source in subscription.sources
         }
-        self._by_log = {(source.contract, source.event.signature): at for source, at in self._positions.items()}
-        self._by_id = {source.id: position for source, position in self._positions.items()}
+        self._by_log = {(source.contract, source.event.signature): at for source, at in positions.items()}
+        self._by_id = {source.id: position for source, position in positions.items()}
         self._skip_to_start()
 
     @property
@@ -88,6 +88,20 @@ class ExportCursor:
             position.next_block = max(position.next_block, row.block_number + 1)
         if self.last_row == BEFORE_GENESIS and self._start < self.first_block:  # with no rows, it can begin earlier
             self.go_back(self._start)
+
+    def rewind_target(self, asked: int) -> int:
+        """Rows before the start are kept, since they would not be written again, unless they are wrong."""
+        wrong_from = self.checkpoint.wrong_from
+        return max(asked, self._start if wrong_from is None else min(self._start, wrong_from))
+
+    def lacking_in(self, last_rows: Mapping[str, LastRow]) -> list[str]:
+        """The events whose last rows are missing from a destination that reports all that it holds."""
+        known = (
+            (label, position.last_row)
+            for label in map(event_label, self._subscription.sources)
+            if (position := self.checkpoint.events[label]).last_hash
+        )
+        return [label for label, block in known if label not in last_rows or last_rows[label].block_number < block]
 
     def go_back(self, block: int) -> None:
         """Forgets that anything was written from this block on."""

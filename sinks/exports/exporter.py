@@ -11,7 +11,6 @@ from contextlib import suppress
 
 from rflow.clients.lists import refresh
 from rflow.clients.postgres import Database
-from rflow.errors import RflowError
 from rflow.runtime import health, metrics
 from rflow.runtime.crash_points import reach
 from rflow.runtime.tasks import within
@@ -128,6 +127,6 @@ class Exporter:
             await asyncio.sleep(seconds)
         except asyncio.CancelledError:
             if self._writer.has_rows:
-                with suppress(RflowError, TimeoutError):
+                with suppress(Exception):
                     await within(LAST_COMMIT_SECONDS, self._commit())
             raise

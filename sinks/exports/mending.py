@@ -29,6 +29,13 @@ def of_missing_history(export: Export, network: str, start: int, first: int) -> 
     )
 
 
+def of_missing_files(export: Export, network: str, event: str, start: int) -> str:
+    return (
+        f"export {export.name} goes on, though its last rows of {event} on {network} are not in {export.destination}: "
+        f"they were deleted, or written on another machine. {_to_write_again(export, network, start)}"
+    )
+
+
 def after_refetch(export: Export, network: str, first: int) -> str:
     return (
         f"export {export.name} keeps its rows of {network} from block {first}, which is being fetched again, and will "

@@ -11,7 +11,7 @@ from rflow.errors import PermanentError, TransientError
 from rflow.runtime import health
 from rflow.runtime.tasks import together
 from rflow.schemas.project import Project
-from rflow.schemas.project.exports import Export, FinalTopic
+from rflow.schemas.project.exports import Export, FinalTopic, Lake
 from rflow.schemas.project.loader.exports import NEEDS_PYARROW
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.sinks.exports import mending
@@ -113,10 +113,12 @@ class ExportService:
         """Makes the checkpoint agree with the destination and with the reorgs. Returns False if rows are wrong."""
         export, network, start = self._export, self._network, beginning.start_block
         if redo is not None:
-            await writer.cut(max(redo, start))
-        cursor.adopt(await writer.last_rows())
+            await writer.cut(redo := cursor.rewind_target(redo))
+        cursor.adopt(last_rows := await writer.last_rows())
+        if redo is None and isinstance(export.destination, Lake) and (lacking := cursor.lacking_in(last_rows)):
+            log.warning("%s", mending.of_missing_files(export, network, lacking[0], start))
         if redo is not None:
-            cursor.go_back(max(redo, start))
+            cursor.go_back(redo)
             log.info("export %s: %s is written again from block %d", export.name, network, cursor.next_block)
         if (refetched := cursor.apply_reorgs(await store.horizon())) is not None:
             log.warning("%s", mending.after_refetch(export, network, refetched))

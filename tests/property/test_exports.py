@@ -119,7 +119,7 @@ class World:
             assert self.mended or not self.is_canonical(), "it stopped though its rows are right"
             self.mended = True  # from now on its last row is only known to be before that block
             self.rows = [row for row in self.rows if row.block_number < wrong_from]
-            cursor.go_back(max(wrong_from, START))
+            cursor.go_back(cursor.rewind_target(wrong_from))
         assert self.is_canonical()
         self.saved = cursor.as_json()
         offsets = [

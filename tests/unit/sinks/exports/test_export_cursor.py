@@ -53,6 +53,19 @@ def test_only_a_reorg_of_written_rows_stops_an_export(confirmations, forks, wron
     assert not cursor.is_undercut(horizon)
 
 
+def test_a_rewind_keeps_rows_before_the_start_and_still_mends_a_reorg_that_forked_there():
+    cursor = written()
+    assert cursor.rewind_target(0) == 10
+    cursor.apply_reorgs(Horizon(Clock(30), [Fork(1, 4, {"ours"})]))
+    cursor.go_back(cursor.rewind_target(5))
+    assert (cursor.checkpoint.wrong_from, cursor.next_block, cursor.last_row) == (None, 10, -1)
+
+
+def test_a_lake_that_has_lost_its_last_rows_is_noticed():
+    found = [{}, {LABEL: LastRow(14, "")}, {LABEL: LastRow(15, "ours")}]
+    assert list(map(written().lacking_in, found)) == [[LABEL], [LABEL], []]
+
+
 def test_a_renamed_export_stops_only_if_its_destinations_last_row_is_an_orphan():
     for orphaned, wrong_from in (("ours", 13), ("another", None)):
         cursor = written()
