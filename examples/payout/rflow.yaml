@@ -10,7 +10,8 @@ contracts:
 constants:
   shop: "${SHOP_ADDRESS}"
   least_purchase: 10
-  most_cashback: 50
+  most_cashback: 500
+  most_unasked: 50  # more cashback than this needs a person's approval
 
 lists:
   not_customers: ["${SHOP_ADDRESS}", 0x0000000000000000000000000000000000000000]
@@ -22,10 +23,10 @@ channels:
 health: { notify: pager, after: 5m }
 
 signers:
-  # `budget` counts ether only. Keep no more USDC in this wallet than you would pay out in a few days.
   cashback:
-    private_key: "${CASHBACK_KEY}"
+    remote: { url: "${SIGNER_URL}", address: "${CASHBACK_ADDRESS}" }  # such as Web3Signer
     allow: [USDC]
+    token_budgets: { USDC: { amount: "${{ wei(5_000, 6) }}", window: 1d } }
     max_fee_per_gas: 1 gwei
     budget: { amount: 0.01 ether, window: 1d }
 
@@ -42,6 +43,12 @@ workflows:
           and trigger.args.from not in lists.not_customers }}
     rate_limit: { count: 200, window: 1h }
     steps:
+      - id: ask
+        if: "${{ trigger.args.value // 100 > wei(constants.most_unasked, 6) }}"
+        approval:
+          channel: pager
+          message: "Pay cashback on ${{ format_units(trigger.args.value, 6) }} USDC from ${{ trigger.args.from }}?"
+          timeout: 8h
       - id: pay
         send_transaction:
           signer: cashback
@@ -51,7 +58,7 @@ workflows:
             - "${{ trigger.args.from }}"
             - "${{ min(trigger.args.value // 100, wei(constants.most_cashback, 6)) }}"
           wait_for: confirmed
-          max_age: 1d
+          max_age: 3d
       - notify: { channel: log, message: "Paid cashback for ${{ trigger.tx_hash }}" }
     on_failure:
       - notify: { channel: pager, message: "No cashback for ${{ trigger.tx_hash }}: ${{ error.message }}" }

@@ -35,6 +35,7 @@ def _seconds(rig: Rig, step: Json, counts: list[int]) -> list[float]:
         "args": ["${{ trigger.args.value }}"],
     }
     steps = [{"id": "rows", "query": rows}, {"for_each": "${{ steps.rows.output }}", **step}]
+    entries = []
     with Anvil() as chain, rig.trial() as trial:
         token, requests = chain.deploy("Token"), chain.deploy("Token")
         chain.send(token, "mint", chain.accounts[1], 10**9)
@@ -49,11 +50,10 @@ def _seconds(rig: Rig, step: Json, counts: list[int]) -> list[float]:
         }
         with trial.rflow(project, chain.process.pid) as job, psycopg.connect(trial.database_url, autocommit=True) as db:
             job.until(lambda: "ready" in job.log, "its start")
-            entries = []
             for count in counts:
                 chain.send(requests, "mint", chain.accounts[2], count)
                 job.until(lambda: db.execute(COUNT_ENDED).fetchone()[0] > len(entries), f"{count} items")
-                entries += db.execute(LAST_ENTRY).fetchone()
+                entries.extend(db.execute(LAST_ENTRY).fetchone())
         paid = int(chain.rpc("eth_getTransactionCount", chain.accounts[1], "pending"), 16)
         expect("effects", trial.receiver.count + paid, sum(counts))
     return [
