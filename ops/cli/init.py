@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rflow.errors import UserError
-from rflow.ops.cli.options import Json
+from rflow.ops.cli.options import Json, choose
 from rflow.ops.logs import harmless
 
 if TYPE_CHECKING:
     from rflow.ops.init.chains import NamedChain
     from rflow.ops.init.starters import Starter
+
+TEMPLATES = ("whale", "admin")
 
 
 def command(
@@ -24,6 +26,9 @@ def command(
     chain: Annotated[str, typer.Option(metavar="NAME|ID", help="Such as base, arbitrum or 137.")] = "ethereum",
     rpc: Annotated[str | None, typer.Option(metavar="URL", help="The chain's node. It is saved in .env.")] = None,
     name: Annotated[str | None, typer.Option(help="The project's name. Default: the folder's.")] = None,
+    template: Annotated[
+        str | None, typer.Option(metavar="NAME", help="whale, or admin for changes of owners, roles and code.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a working project: an alert on large USDC transfers, or on a contract of your choice.
@@ -42,7 +47,7 @@ def command(
     rpc = _checked("--rpc", rpc, values.url)
     address = _checked("--address", address, values.address)
     refuse_existing(folder, [PROJECT_FILE])
-    starter, notes = _starter(network, address)
+    starter, notes = _starter(network, address, template and choose("template", template.lower(), TEMPLATES))
     outcome = write_project(folder, project_files(name, network, starter, rpc))
     notes += [f"{path} was there and is unchanged: {ADDITIONS[path]}." for path in outcome.kept]
     commands = _next_commands(folder, starter, network, has_node=bool(rpc or os.environ.get("RPC_URL")))
@@ -65,14 +70,18 @@ def _name_of(folder: Path) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", folder.resolve().name.lower()))[:60] or "project"
 
 
-def _starter(chain: "NamedChain", address: str | None) -> tuple["Starter", list[str]]:
+def _starter(chain: "NamedChain", address: str | None, template: str | None) -> tuple["Starter", list[str]]:
     from rflow.ops.init.explorers import explorers_from
     from rflow.ops.init.proxies import fetch_abi
-    from rflow.ops.init.starters import event_alert, whale_alert
+    from rflow.ops.init.starters import admin_alerts, event_alert, whale_alert
 
+    address = address and "0x" + address[2:]
+    if template == "admin":
+        return admin_alerts(chain, address), []
     if address is None:
         return whale_alert(chain), []
-    address = "0x" + address[2:]
+    if template:
+        raise UserError("--template whale watches USDC, and takes no --address")
     fetched = fetch_abi(explorers_from(os.environ), chain.id, address)
     notes = [f"It is a proxy: the ABI includes that of {each}." for each in fetched.implementations]
     return event_alert(chain, address, fetched), notes + [f"warning: {warning}" for warning in fetched.warnings]

@@ -10,6 +10,7 @@ from rflow.clients.postgres import Connection, fetch_all, fetch_value, named_sql
 from rflow.errors import TransientError, UserError
 from rflow.ops.dashboard.alarms import find_alarms
 from rflow.ops.dashboard.correlations import count_correlations, find_correlations
+from rflow.ops.dashboard.naming import add_names
 from rflow.ops.dashboard.ordering import as_declared
 from rflow.ops.dashboard.search import Search, find_runs
 from rflow.ops.dashboard.summaries import network_summary, workflow_summaries
@@ -80,12 +81,15 @@ class Api:
             [run] = await with_payments(
                 conn, self.project, await with_activity(conn, [await with_items(conn, run, LISTED_ROWS)])
             )
+            await add_names(conn, self.project.address_book, [run])
             follow_ups = [later for (later,) in await fetch_all(conn, SQL["follow_ups"], {"key": key})]
         return as_declared(self.project, run) | {"follow_ups": follow_ups}
 
     async def correlations(self, query: Query) -> list[Json]:
         async with self._reading() as conn:
-            return await find_correlations(conn, self.project, query)
+            rows = await find_correlations(conn, self.project, query)
+            await add_names(conn, self.project.address_book, rows)
+        return rows
 
     async def alarms(self, query: Query) -> Json:
         async with self._reading() as conn:

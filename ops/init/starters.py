@@ -60,6 +60,14 @@ def whale_alert(chain: NamedChain) -> Starter:
     return Starter("whale", template("whale", network=chain.name, **values), fixture)
 
 
+def admin_alerts(chain: NamedChain, address: str | None) -> Starter:
+    """A starter that alerts on changes of owners, roles and code. It needs no ABI but the built-in ones."""
+    if not (address := address or chain.usdc):
+        raise UserError(f"--template admin needs --address on {chain.name}: the contract whose admins it watches")
+    fixture = template("admin_fixture", sender=SENDER, receiver=RECEIVER)
+    return Starter("ownership", template("admin", address=address), fixture)
+
+
 def event_alert(chain: NamedChain, address: str, fetched: Fetched) -> Starter:
     contract = re.sub(r"[^A-Za-z0-9_]", "", fetched.name)[:LONGEST_NAME] or "Contract"
     if not (events := _subscribable(parse_abi(fetched.abi))):

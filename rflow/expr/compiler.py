@@ -75,7 +75,7 @@ class Compiler:
             case Form.LIST:
                 return listing(text, operands)
             case Form.CALL:
-                return _default(text, operands) if node.value == "default" else _call(text, node.value, operands)
+                return _default(text, operands) if node.value == "default" else _call(text, node.value, operands, self.scope)
             case Form.UNARY:
                 return _unary(text, node.value, *operands)
             case Form.ARITHMETIC:
@@ -241,10 +241,11 @@ def _default(text: str, arguments: Sequence[Term]) -> Term:
     return replace(term, fixed=preferred.fixed and fallback.fixed)
 
 
-def _call(text: str, name: str, arguments: Sequence[Term]) -> Term:
-    if name not in FUNCTIONS:
-        raise ExpressionProblem(f"unknown function `{name}`. {choices(name, [*FUNCTIONS, 'default'])}")
-    function = FUNCTIONS[name]
+def _call(text: str, name: str, arguments: Sequence[Term], scope: Scope) -> Term:
+    if (function := FUNCTIONS.get(name) or scope.functions.get(name)) is None:
+        raise ExpressionProblem(f"unknown function `{name}`. {choices(name, [*FUNCTIONS, *scope.functions, 'default'])}")
+    if function.in_steps_only and ("steps" not in scope.roots or scope.event_root):
+        raise ExpressionProblem(f"`{name}` may have to ask the node, so it is for steps, and not for triggers or filters")
     runs = []
     total = function.total
     call = function.call
@@ -257,12 +258,24 @@ def _call(text: str, name: str, arguments: Sequence[Term]) -> Term:
             )
         takes_numbers = ValueKind.TEXT not in kinds and ValueKind.NUMBER in (*kinds, function.items)
         runs.append(_numeric(argument) if takes_numbers else argument.run)
+    if function.takes_context:
+        return _project_call(text, function, runs, arguments)
     term = derive(text, lambda context: call(*[run(context) for run in runs]), function.result, arguments, total=total)
     if name == "lower" and total and arguments[0].type.is_hex:  # a needless habit that should not cost the index
         return replace(term, type=arguments[0].type, path=arguments[0].path)
     if name in ("upper", "str") and total and arguments[0].type.is_hex and not arguments[0].fixed:
         return replace(term, type=arguments[0].type)
     return term
+
+
+def _project_call(text: str, function: Builtin, runs: Sequence[Run], arguments: Sequence[Term]) -> Term:
+    """It is never a constant, since its network may be the run's."""
+
+    def run(context: Context) -> Any:
+        return function.call(context, *[each(context) for each in runs])
+
+    paths = frozenset([(function.reads,)] if function.reads else []).union(*(each.paths for each in arguments))
+    return Term(text, run, function.result, paths, fixed=function.trusted, operands=arguments)
 
 
 def _parameters(function: Builtin, count: int) -> Sequence[tuple[ValueKind, ...]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from eth_hash.auto import keccak as keccak256
 
+from rflow.expr import readable
 from rflow.expr.arithmetic import MAX_JOINED_LENGTH, Number, add, divide, multiply, negate, number, parse_number, whole
 from rflow.expr.errors import Fault, choices
 from rflow.expr.types import ADDRESS, BOOL, BYTES32, NUMBER, TEXT, Type, ValueKind
@@ -29,6 +30,11 @@ class Builtin:
     repeats: bool = False  # the last parameter may be given any number of times
     total: bool = False  # never fails on arguments of the right kinds
     items: ValueKind | None = None  # the kind of the items in the list that it takes
+    # The rest are for the functions that a project adds to a scope.
+    takes_context: bool = False  # before its arguments
+    reads: str | None = None  # a root that its result depends on
+    trusted: bool = False  # the result has no text but the project's own, and checked hex
+    in_steps_only: bool = False
 
 
 def _text(value: Any) -> str:
@@ -168,5 +174,9 @@ FUNCTIONS: Mapping[str, Builtin] = {
     "checksum": Builtin("checksum(address)", _checksum, ADDRESS, (_TEXT,)),
     "keccak": Builtin("keccak(text)", _keccak, BYTES32, (_TEXT,)),
     "bytes32": Builtin("bytes32(value)", _bytes32, BYTES32, (_AMOUNT,)),
+    "text": Builtin("text(bytes)", readable.text_in, TEXT, (_TEXT,)),
+    "format_number": Builtin("format_number(number)", readable.format_number, TEXT, (_NUMBER,)),
+    "format_time": Builtin("format_time(seconds)", readable.format_time, TEXT, (_NUMBER,)),
+    "format_duration": Builtin("format_duration(seconds)", readable.format_duration, TEXT, (_NUMBER,)),
     "starts_with": Builtin("starts_with(text, start)", _starts_with, BOOL, (_TEXT, _TEXT), total=True),
 }

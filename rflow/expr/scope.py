@@ -12,6 +12,7 @@ from typing import Any
 from rflow.expr.arithmetic import is_digits
 from rflow.expr.changing import Changing
 from rflow.expr.errors import Misfit
+from rflow.expr.functions import Builtin
 from rflow.expr.types import ADDRESS, HEX, QUOTED, TEXT, ListOf, Record, Type, ValueKind, either
 from rflow.expr.values import ADDRESS_LENGTH, fold_case, is_hex, key_text, kind_of, trim_hex
 
@@ -28,6 +29,7 @@ class Scope:
     event_root: str | None = None  # the event at whose block those are read; None: as they are now
     stored: bool = False  # the workflow of a run that has started, which must open even if validate now refuses it
     blame: Callable[[Misfit, str], None] | None = None  # reports a known value where it is written, given who reads it
+    functions: Mapping[str, Builtin] = field(default_factory=dict, repr=False)  # those that depend on the project
 
 
 class Same:

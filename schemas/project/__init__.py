@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rflow.abi import Abi
 from rflow.schemas.masking.redaction import Redactor
+from rflow.schemas.project.address_book import AddressBook
 from rflow.schemas.project.channels import Channel
 from rflow.schemas.project.exports import Export
 from rflow.schemas.project.lists import ChangingList
@@ -91,6 +92,7 @@ class Network:
     max_logs: int | None = None  # where the node cuts its answer off without saying so
     requests_per_second: float | None = None
     fixed_poll: bool = False  # whether `poll_seconds` was given in the file, and so is kept to exactly
+    explorer: str | None = None  # a URL with no slash at its end
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,7 @@ class Project:
     lists: Mapping[str, ChangingList] = field(default_factory=dict)  # those that change while rflow runs
     written: Mapping[str, Any] = field(default_factory=dict, repr=False)  # its files' content, with no variable read
     exports: Mapping[str, Export] = field(default_factory=dict)
+    address_book: AddressBook = field(default_factory=AddressBook, repr=False, compare=False)
     health: Health = Health()
     warnings: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()

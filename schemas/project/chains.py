@@ -80,3 +80,31 @@ _CHAINS = {
 
 def chain_of(chain_id: int) -> ChainDefaults:
     return _CHAINS.get(chain_id, _UNKNOWN)
+
+
+_EXPLORERS = {
+    1: "etherscan.io",
+    10: "optimistic.etherscan.io",
+    56: "bscscan.com",
+    100: "gnosisscan.io",
+    137: "polygonscan.com",
+    324: "explorer.zksync.io",
+    8453: "basescan.org",
+    42161: "arbiscan.io",
+    43114: "snowtrace.io",
+    59144: "lineascan.build",
+    84532: "sepolia.basescan.org",
+    421614: "sepolia.arbiscan.io",
+    534352: "scrollscan.com",
+    11155111: "sepolia.etherscan.io",
+    11155420: "sepolia-optimism.etherscan.io",
+}
+_NOT_ETHER = {56: "BNB", 100: "xDAI", 137: "POL", 43114: "AVAX"}
+
+
+def explorer_of(chain_id: int) -> str | None:
+    return f"https://{_EXPLORERS[chain_id]}" if chain_id in _EXPLORERS else None
+
+
+def native_symbol(chain_id: int) -> str:
+    return _NOT_ETHER.get(chain_id, "ETH" if chain_id in _CHAINS else "native")

@@ -19,13 +19,13 @@ from rflow.sinks.engine.inputs import Context, check_not_lost, quoted
 from rflow.sinks.engine.progress import JournalEntry, StepStatus, blank_entry, true_output
 
 
-class Item(Struct, frozen=True):
+class StepItem(Struct, frozen=True):
     index: int
     item: Any  # with its secrets masked
     sealed_item: Any = None
 
 
-def items_of(step: Step, context: Context, redactor: Redactor) -> list[Item]:
+def items_of(step: Step, context: Context, redactor: Redactor) -> list[StepItem]:
     assert step.for_each, "only a step with `for_each` has items"
     check_not_lost([step.for_each], context)
     values = step.for_each.evaluate(context)
@@ -33,10 +33,10 @@ def items_of(step: Step, context: Context, redactor: Redactor) -> list[Item]:
         raise PermanentError(f"`for_each` must be a list, not {quoted(values)}")
     if len(values) > MOST_ITEMS:
         raise PermanentError(f"`for_each` has {len(values):,} items, and the limit is {MOST_ITEMS:,}")
-    return [Item(index, *seal(redactor, value)) for index, value in enumerate(values)]
+    return [StepItem(index, *seal(redactor, value)) for index, value in enumerate(values)]
 
 
-def item_entry(step: Step, item: Item, now: datetime) -> JournalEntry:
+def item_entry(step: Step, item: StepItem, now: datetime) -> JournalEntry:
     sealed = UNSET if item.sealed_item is None else item.sealed_item
     label = f"{step.label}#{item.index}"
     return replace(blank_entry(step, now), id=label, index=item.index, item=item.item, sealed_item=sealed)

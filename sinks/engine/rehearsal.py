@@ -17,13 +17,13 @@ from rflow.schemas.project.workflows import Workflow
 from rflow.schemas.runs import NewRun, Status
 from rflow.sinks.engine.action import Attempt, Done, Effect, Offline, Park, StateWrite, StepResult, action_of
 from rflow.sinks.engine.inputs import Context, Inputs, passes, paths_under
-from rflow.sinks.engine.items import Item, concluded, item_entry, items_of
+from rflow.sinks.engine.items import StepItem, concluded, item_entry, items_of
 from rflow.sinks.engine.progress import JournalEntry, Run, StepStatus, blank_entry, context_of, next_step
 from rflow.streams.waits.rules import Ending, Waiter
 
 
 @dataclass(frozen=True)
-class StandIns:
+class StepStandIns:
     """What steps would return, and the errors with which they would fail, by the id of a step or an item."""
 
     outputs: Mapping[str, Any] = field(default_factory=dict)
@@ -60,7 +60,7 @@ def rehearse(project: Project, run: NewRun, outputs: Mapping[str, Any] = {}) -> 
     `outputs` stands in for what steps would return, by id. A step that reads an output with no stand-in has the
     status `unknown`. `state` starts empty, and `now` is the trigger's block time.
     """
-    rehearsal = Rehearsal(project, run, StandIns(outputs))
+    rehearsal = Rehearsal(project, run, StepStandIns(outputs))
     rehearsal.advance()
     return rehearsal.reports
 
@@ -70,7 +70,7 @@ class Rehearsal:
         self,
         project: Project,
         new: NewRun,
-        stand_ins: StandIns | None = None,
+        stand_ins: StepStandIns | None = None,
         waits: Collection[str] = (),
         state: RehearsedState | None = None,
         now: datetime | None = None,
@@ -79,7 +79,7 @@ class Rehearsal:
 
         `now` is the time for a run that has no event.
         """
-        self._stand_ins = stand_ins or StandIns()
+        self._stand_ins = stand_ins or StepStandIns()
         self.run = _as_run(new, self._stand_ins.outputs, now)
         self.reports: list[dict[str, Any]] = []
         self.messages: list[str] = []
@@ -89,7 +89,7 @@ class Rehearsal:
         self._workflow: Workflow = new.workflow
         self._waits = waits
         self._unknown: set[str] = set()
-        self._items_left: deque[Item] = deque()
+        self._items_left: deque[StepItem] = deque()
         self._items_ended: list[JournalEntry] = []
 
     @property
@@ -196,7 +196,7 @@ class Rehearsal:
 
 @dataclass
 class _RehearsedAttempt(Attempt):
-    stand_ins: StandIns
+    stand_ins: StepStandIns
     skipped_effect: bool = False
 
     async def perform(self, effect: Effect, offline: Offline | None = None) -> StepResult:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from rflow.schemas.project import Project
 from rflow.schemas.runs import NewRun
-from rflow.sinks.engine.rehearsal import Rehearsal, RehearsedState, StandIns
+from rflow.sinks.engine.rehearsal import Rehearsal, RehearsedState, StepStandIns
 from rflow.streams.waits.parking import Parking
 from rflow.streams.waits.rules import Ending
 
@@ -24,7 +24,7 @@ class Rehearsals:
         project: Project,
         parking: Parking,
         waits: Collection[str],
-        stand_ins: StandIns | None = None,
+        stand_ins: StepStandIns | None = None,
         state: RehearsedState | None = None,
     ) -> None:
         """`waits` are the ids of the subscriptions that the pipeline is fed. Other `wait_for` steps do not wait."""

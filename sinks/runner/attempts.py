@@ -30,6 +30,8 @@ from rflow.sinks.engine.retries import backoff_seconds
 from rflow.sinks.payments.errors import Deferred, DidNotPay
 from rflow.sinks.runner.signed import has_signed, may_have_paid
 from rflow.sinks.runner.state import read_state
+from rflow.sinks.runner.token_lookups import TokenLookups
+from rflow.schemas.project.address_book import TOKENS
 
 log = logging.getLogger("rflow")
 
@@ -92,6 +94,8 @@ class Attempts:
         if (lists := self._effects.project.lists) and (step.action.pays or paths_under("lists", step)):
             async with self._effects.database.connection() as conn:
                 await refresh(conn, lists)
+        if paths_under(TOKENS, step) and not locked:
+            await self._effects.shared(TokenLookups).complete(step, context)
         return context
 
     async def make(self, step: Step, blank: JournalEntry, locked: Connection | None = None) -> StepOutcome:

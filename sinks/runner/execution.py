@@ -19,8 +19,9 @@ from rflow.schemas.project.workflows import Workflow
 from rflow.schemas.runs import Status
 from rflow.sinks.engine.action import action_of
 from rflow.sinks.engine.effects import Effects
-from rflow.sinks.engine.inputs import passes
-from rflow.sinks.engine.items import Item, concluded, item_entry, items_of
+from rflow.sinks.engine.inputs import passes, paths_under
+from rflow.schemas.project.address_book import TOKENS
+from rflow.sinks.engine.items import StepItem, concluded, item_entry, items_of
 from rflow.sinks.engine.progress import JournalEntry, Run, StepStatus, blank_entry, cause_of, next_step
 from rflow.sinks.runner.attempts import Attempts, StepOutcome
 from rflow.sinks.runner.items import StoredItems
@@ -109,6 +110,8 @@ class _Execution:
         return saved
 
     async def _take_with_state(self, step: Step, blank: JournalEntry) -> Saved:
+        if paths_under(TOKENS, step):  # so that the node is not waited for under the lock
+            await self._attempts.context(step, blank)
         async with self._effects.storing_state, self._effects.database.transaction() as conn:
             await lock_state(conn)
             outcome = await self._attempts.make(step, blank, conn)
@@ -140,7 +143,7 @@ class _Execution:
 
     async def _begin_items(self, step: Step, entry: JournalEntry, stored: StoredItems) -> Saved:
         """A retried run goes on with the items that it had."""
-        items: list[Item] = []
+        items: list[StepItem] = []
         if not (count := await stored.count()):
             context = await self._attempts.context(step, entry)
             try:

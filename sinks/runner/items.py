@@ -8,7 +8,7 @@ from psycopg.types.json import Jsonb
 
 from rflow.clients.postgres import Connection, Database, fetch_all, fetch_value, named_sql
 from rflow.schemas.json_parts import array_parts
-from rflow.sinks.engine.items import Item
+from rflow.sinks.engine.items import StepItem
 from rflow.sinks.engine.progress import JournalEntry
 
 SQL = named_sql(__file__)
@@ -21,7 +21,7 @@ class StoredItems:
         self.step = step
         self._database = database
         self._params = {"run_key": run_key, "step": step}
-        self._page: deque[Item] = deque()
+        self._page: deque[StepItem] = deque()
         self._next_index = 0
 
     async def count(self) -> int:
@@ -29,16 +29,16 @@ class StoredItems:
         async with self._database.connection() as conn:
             return int(await fetch_value(conn, SQL["count"], self._params))
 
-    async def store(self, conn: Connection, items: Sequence[Item]) -> None:
+    async def store(self, conn: Connection, items: Sequence[StepItem]) -> None:
         for part in array_parts(items):
             await conn.execute(SQL["store"], self._params | {"items": Jsonb(part)})
 
-    async def current(self) -> Item | None:
+    async def current(self) -> StepItem | None:
         """The first item that has not ended."""
         if not self._page:
             async with self._database.connection() as conn:
                 page = {"first": self._next_index, "limit": PAGE_ITEMS}
-                self._page.extend(Item(*row) for row in await fetch_all(conn, SQL["left"], self._params | page))
+                self._page.extend(StepItem(*row) for row in await fetch_all(conn, SQL["left"], self._params | page))
         return self._page[0] if self._page else None
 
     def advance(self) -> None:

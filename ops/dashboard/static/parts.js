@@ -58,33 +58,47 @@ export function table(kind, columns, rows, keyOf) {
   return card(h("table", { class: kind }, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
 }
 
-export function fields(entries, depth = 0) {
+const explorerLink = (url) => url && [" ", h("a", { href: url, target: "_blank", rel: "noreferrer" }, "explorer")];
+const own = (map, key) => (map && Object.hasOwn(map, key) ? map[key] : undefined);
+
+// `shown` has the labels, links and amounts that the server has found for an event or a payment.
+export function fields(entries, depth = 0, shown = {}) {
   const given = Object.entries(entries).filter(([, value]) => value !== undefined);
-  return h("dl", {}, given.map(([name, value]) => [h("dt", {}, name), h("dd", {}, data(value, depth + 1))]));
+  const cell = (name, value) => inWords(depth === 0 && own(shown.amounts, name), data(value, depth + 1, shown));
+  return h("dl", {}, given.map(([name, value]) => [h("dt", {}, name), h("dd", {}, cell(name, value))]));
 }
 
+const inWords = (words, exact) => (words ? h("span", {}, h("strong", {}, words), " ", exact) : exact);
+
 // Each level of a list takes some of the width, so the deeper ones are written as JSON, which wraps.
-export function data(value, depth = 0) {
+export function data(value, depth = 0, shown = {}) {
   if (value instanceof Node) return value;
-  if (typeof value === "object" && value !== null && Object.keys(value).length && depth < LISTED_LEVELS) return fields(value, depth);
-  return code(typeof value === "string" && value ? value : JSON.stringify(value));
+  if (typeof value === "object" && value !== null && Object.keys(value).length && depth < LISTED_LEVELS) return fields(value, depth, shown);
+  const exact = code(typeof value === "string" && value ? value : JSON.stringify(value));
+  const address = typeof value === "string" && own(shown.addresses, value);
+  return address ? h("span", {}, inWords(address.label, exact), explorerLink(address.url)) : exact;
+}
+
+export function stepDetails({ details, shown }) {
+  const transaction = shown?.tx_url && h("span", {}, code(details.transaction), explorerLink(shown.tx_url));
+  return fields(transaction ? { ...details, transaction } : details, 0, shown);
 }
 
 export function eventCard(event, label) {
-  const { contract, name, network, args, block_number, block_timestamp, log_index, tx_hash, address, phase } = event;
+  const { contract, name, network, args, block_number, block_timestamp, log_index, tx_hash, address, phase, shown = {} } = event;
   const isCall = "call_index" in event;
   const place = `${number(block_number)}, ${isCall ? `${event.call_type} ${event.call_index}` : `log ${log_index}`}, at ${instant(block_timestamp * 1000)}`;
   return h("div", { class: "event" },
     h("h3", {}, label && muted(`${label}: `), `${contract}.${name}`, muted(` on ${network}`)),
-    Object.keys(args).length > 0 && fields(args),
+    Object.keys(args).length > 0 && fields(args, 0, shown),
     fields({
-      transaction: h("a", { href: href("why", { tx: tx_hash }), title: "Ask why" }, code(tx_hash)),
+      transaction: h("span", {}, h("a", { href: href("why", { tx: tx_hash }), title: "Ask why" }, code(tx_hash)), explorerLink(shown.tx_url)),
       ...(isCall
         ? { from: event.from, [event.to ? "to" : "creates"]: address, value: event.value, status: h("span", {}, event.status) }
         : { contract: address, sender: event.tx?.from }),
       block: h("span", {}, place),
       phase: phase && h("span", {}, phase),
-    }));
+    }, 0, { ...shown, amounts: { value: shown.native } }));
 }
 
 export const pager = (back, forth) => h("div", { class: "pager" }, h("span", {}, back), h("span", {}, forth));

@@ -1,6 +1,6 @@
 import { h, svg } from "./dom.js";
 import {
-  ago, badge, card, code, data, duration, empty, error, eventCard, fields, instant, link, muted, secondsBetween, section, toneOf,
+  ago, badge, card, code, data, duration, empty, error, eventCard, fields, instant, link, muted, secondsBetween, section, stepDetails, toneOf,
 } from "./parts.js";
 import { standing } from "./runs.js";
 
@@ -63,7 +63,7 @@ function timeline({ steps, state, created_at, finished_at }, now) {
       svg("svg", { viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" }, bar),
       h("time", { title: `Started at ${instant(step.started_at)}` }, duration(secondsBetween(step.started_at, until))),
       h("div", { class: "outcome" },
-        step.details && h("div", { class: "details" }, fields(step.details)),
+        step.details && h("div", { class: "details" }, stepDetails(step)),
         error(step.error && [failedAt && `${instant(failedAt)}: `, step.error]),
         step.output !== null && fields({ output: step.output })));
   })));

@@ -12,6 +12,8 @@ from rflow.expr import Scope
 from rflow.schemas import exact_json
 from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.project import KafkaSettings, Network, Project
+from rflow.schemas.project.address_book import LABELS, AddressBook, functions_of
+from rflow.schemas.project.loader.labels import read_labels
 from rflow.schemas.project.chains import chain_of
 from rflow.schemas.project.loader import services
 from rflow.schemas.project.loader.catalog import Catalog
@@ -87,12 +89,15 @@ def _project(root: Node, environ: Mapping[str, str], kinds: Kinds) -> Project:
     channel_nodes = root["channels"].entries()
     channels = _each(channel_nodes, partial(read_channel, names=channel_nodes, kinds=kinds))
     health = root.attempt(lambda: read_health(root["health"], channel_nodes))
-    catalog = _catalog(root, frozenset(channels), kinds)
+    book = AddressBook(read_labels(root["labels"], environ))
+    catalog = _catalog(root, frozenset(channels), kinds, book)
     indexes = [each.node.attempt(partial(read_indexes, each, catalog)) for each in catalog.contracts.values()]
     workflows = _each(named(root["workflows"], "workflow"), partial(read_workflow, catalog=catalog))
     exports = read_exports(root["exports"], catalog, environ)
     networks = _complete(catalog.networks)
     _warn_of_twins(root["networks"], networks)
+    book.networks = networks
+    book.contracts = {name: declared.contract for name, declared in catalog.contracts.items()}
     project = Project(
         name=shape.name,
         path=report.file.absolute(),
@@ -100,7 +105,8 @@ def _project(root: Node, environ: Mapping[str, str], kinds: Kinds) -> Project:
         database_url=database_url,
         retention=needed(retention),
         networks=networks,
-        contracts={name: declared.contract for name, declared in catalog.contracts.items()},
+        contracts=book.contracts,
+        address_book=book,
         channels=_complete(channels),
         signers=_complete(catalog.signers),
         workflows={name: workflow for name, workflow in _complete(workflows).items() if workflow.enabled},
@@ -127,13 +133,14 @@ def _files(report: FileReport) -> tuple[Path, ...]:
     return tuple(dict.fromkeys(path.absolute() for path in paths))
 
 
-def _catalog(root: Node, channels: frozenset[str], kinds: Kinds) -> Catalog:
+def _catalog(root: Node, channels: frozenset[str], kinds: Kinds, book: AddressBook) -> Catalog:
     for constant in root["constants"].entries().values():
         if not constant.item.written and constant.children is None:
             constant.warn("is empty, so its value is null")
-    known = {"constants": _constants(root["constants"]), "lists": _lists(root["lists"])}
+    known = {"constants": _constants(root["constants"]), "lists": _lists(root["lists"]), LABELS: book.labels}
     lists = read_changing_lists(root["lists"])
     scope = Scope({}, known | {"secrets": _secrets(root["secrets"])}, HINTS, lists, blame=partial(blame_entry, root))
+    scope = replace(scope, functions=functions_of(book))
     networks = _each(named(root["networks"], "network"), partial(services.read_network, channels=channels))
     contracts = read_contracts(named(root["contracts"], "contract"), networks, without_secrets(scope))
     signer = partial(read_signer, contracts=contracts, scope=without_secrets(scope), kinds=kinds)

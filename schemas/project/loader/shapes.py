@@ -59,6 +59,7 @@ class NetworkShape(Section):
     max_range: Count | None = optional("The most blocks in one eth_getLogs.")
     max_logs: Count | None = optional("The number of logs at which the node cuts an answer off without saying so.")
     requests_per_second: Rate | None = optional("The most requests to send in a second.")
+    explorer: Apart[str] = optional("The block explorer for links, such as https://etherscan.io. Known chains have one.")
 
 
 class FactoryShape(Section):
@@ -132,6 +133,7 @@ class ProjectShape(Section):
     lists: Apart[dict[str, list[Any] | ListShape | None]] = optional("Lists for `in lists.NAME`, or where to get them.")
     channels: Apart[dict[str, ChannelShape]] = optional("Where `notify` sends messages, by name.")
     health: Apart[HealthShape] = optional("Says when anything is stuck or being dropped, and when that is over.")
+    labels: Apart[dict[Any, str | int]] = optional("Names for addresses and roles, for `label` and the dashboard.")
     signers: Apart[dict[str, SignerShape]] = optional("The keys that `send_transaction` signs with, by name.")
     workflows: Apart[dict[str, WorkflowShape]] = optional("The workflows, by name.")
     exports: Apart[dict[str, ExportShape]] = optional("Final topics and Parquet lakes, by name.")

@@ -1,6 +1,7 @@
 """`aws_kms` signs with an ECC_SECG_P256K1 key in AWS KMS. boto3 finds the credentials."""
 
 import asyncio
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -89,8 +90,8 @@ def _read(signer: Node, _: Section) -> KeySource:
     if not find_spec("boto3"):
         node.mistake("needs boto3: pip install 'rflow[aws]'")
     key_id = shape.key_id.strip()
-    arn = key_id.split(":")
-    region = shape.region or (arn[3] if arn[0] == "arn" and len(arn) > 3 else None)
+    arn = re.match("arn:[^:]+:kms:([^:]+):", key_id)
+    region = shape.region or (arn[1] if arn else None)
     endpoint = parsed(node["endpoint_url"], values.url) if node["endpoint_url"].given else None
     return AwsKms(key_id, region, endpoint, read_address(node["address"]) if node["address"].given else None)
 

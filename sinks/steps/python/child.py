@@ -24,11 +24,9 @@ from typing import TYPE_CHECKING, Any
 
 from rflow.schemas import exact_json
 
-if TYPE_CHECKING:
-    from web3 import Web3
 
 
-class Line:
+class RunnerSocket:
     """The socket to the runner."""
 
     def __init__(self, descriptor: int) -> None:
@@ -61,9 +59,9 @@ class Context:
     run_key: str
     workflow: str
     _networks: list[str]
-    _line: Line
+    _line: RunnerSocket
 
-    def web3(self, network: str | None = None) -> "Web3":
+    def web3(self, network: str | None = None) -> Any:
         """Its requests go through the runner, with the network's failover and limits. Optional with one network."""
         if not self._networks:
             raise LookupError("`rflow test` has no node; give this step a stand-in under `outputs`")
@@ -96,7 +94,7 @@ def plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be stored: return numbers, text, bytes, lists and dicts")
 
 
-def serve(line: Line, folder: Path, module: str, name: str) -> None:
+def serve(line: RunnerSocket, folder: Path, module: str, name: str) -> None:
     sys.path.insert(0, str(folder))
     request = line.receive()
     with asyncio.Runner() as loop:  # one for all calls, so that a module can keep its sessions
@@ -127,4 +125,4 @@ def _described(error: Exception, folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    serve(Line(int(sys.argv[1])), Path(sys.argv[2]), *sys.argv[3:])
+    serve(RunnerSocket(int(sys.argv[1])), Path(sys.argv[2]), *sys.argv[3:])

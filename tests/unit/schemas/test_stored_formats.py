@@ -36,6 +36,7 @@ MIGRATION_HASHES = {
     "0026_alarms_by_key.sql": "dfd8068a5381efe9",
     "0027_items_and_approvals.sql": "1a768593acf8a0e6",
     "0028_token_budgets.sql": "f20fd6fd369323f3",
+    "0029_tokens.sql": "a3e10da66723e79d",
     "0030_exports.sql": "81dfbc568575fae2",
 }
 
