@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from rflow.clients import tokens
@@ -28,7 +27,9 @@ async def add_names(conn: Connection, book: AddressBook, rows: Sequence[Json]) -
     for holder, values, network, token in found:
         addresses = dict.fromkeys(_ADDRESS.findall(exact_json.dumps(values).decode()))
         holder["shown"] = {
-            "tx_url": book.url("tx", tx_hash, network) if (tx_hash := values.get("tx_hash", values.get("transaction"))) else None,
+            "tx_url": book.url("tx", tx_hash, network)
+            if (tx_hash := values.get("tx_hash", values.get("transaction")))
+            else None,
             "addresses": {
                 address: {"label": book.name_of(address, network), "url": book.url("address", address, network)}
                 for address in list(addresses)[:MOST_ADDRESSES]
@@ -42,7 +43,12 @@ def _subjects(row: Json) -> Iterator[tuple[Json, Json, Any, str | None]]:
     """Each event or paying step, with its values, its network, and the token that it moves if it is known to."""
     for event in filter(None, (row.get("trigger"), *(row.get("events") or {}).values())):
         if "tx_hash" in event:
-            yield event, event, event.get("network"), event.get("address") if event.get("name") in _TOKEN_MOVES else None
+            yield (
+                event,
+                event,
+                event.get("network"),
+                event.get("address") if event.get("name") in _TOKEN_MOVES else None,
+            )
     for step in row.get("steps", ()):
         if "signer" in (details := step.get("details", {})):
             yield step, details, details.get("network"), next(iter(_ADDRESS.findall(details.get("token", ""))), None)

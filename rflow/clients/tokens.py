@@ -13,7 +13,9 @@ from rflow.schemas.project.address_book import AddressBook, TokenFacts, TokenKey
 SQL = named_sql(__file__)
 
 MOST_REMEMBERED = 50_000
-_DECIMALS, _SYMBOL = parse_abi(["function decimals() view returns (uint256)", "function symbol() view returns (string)"]).functions
+_DECIMALS, _SYMBOL = parse_abi(
+    ["function decimals() view returns (uint256)", "function symbol() view returns (string)"]
+).functions
 [_BYTES_SYMBOL] = parse_abi(["function symbol() view returns (bytes32)"]).functions  # as MKR has it
 
 

@@ -75,7 +75,11 @@ class Compiler:
             case Form.LIST:
                 return listing(text, operands)
             case Form.CALL:
-                return _default(text, operands) if node.value == "default" else _call(text, node.value, operands, self.scope)
+                return (
+                    _default(text, operands)
+                    if node.value == "default"
+                    else _call(text, node.value, operands, self.scope)
+                )
             case Form.UNARY:
                 return _unary(text, node.value, *operands)
             case Form.ARITHMETIC:
@@ -243,9 +247,11 @@ def _default(text: str, arguments: Sequence[Term]) -> Term:
 
 def _call(text: str, name: str, arguments: Sequence[Term], scope: Scope) -> Term:
     if (function := FUNCTIONS.get(name) or scope.functions.get(name)) is None:
-        raise ExpressionProblem(f"unknown function `{name}`. {choices(name, [*FUNCTIONS, *scope.functions, 'default'])}")
-    if function.in_steps_only and ("steps" not in scope.roots or scope.event_root):
-        raise ExpressionProblem(f"`{name}` may have to ask the node, so it is for steps, and not for triggers or filters")
+        raise ExpressionProblem(
+            f"unknown function `{name}`. {choices(name, [*FUNCTIONS, *scope.functions, 'default'])}"
+        )
+    if name in scope.functions and ("steps" not in scope.roots or scope.event_root):
+        raise ExpressionProblem(f"`{name}` is for steps, and not for triggers or filters")
     runs = []
     total = function.total
     call = function.call
@@ -258,7 +264,7 @@ def _call(text: str, name: str, arguments: Sequence[Term], scope: Scope) -> Term
             )
         takes_numbers = ValueKind.TEXT not in kinds and ValueKind.NUMBER in (*kinds, function.items)
         runs.append(_numeric(argument) if takes_numbers else argument.run)
-    if function.takes_context:
+    if name in scope.functions:
         return _project_call(text, function, runs, arguments)
     term = derive(text, lambda context: call(*[run(context) for run in runs]), function.result, arguments, total=total)
     if name == "lower" and total and arguments[0].type.is_hex:  # a needless habit that should not cost the index

@@ -30,11 +30,9 @@ class Builtin:
     repeats: bool = False  # the last parameter may be given any number of times
     total: bool = False  # never fails on arguments of the right kinds
     items: ValueKind | None = None  # the kind of the items in the list that it takes
-    # The rest are for the functions that a project adds to a scope.
-    takes_context: bool = False  # before its arguments
+    # The rest are for the functions that a project adds to a scope, which take the context before their arguments.
     reads: str | None = None  # a root that its result depends on
     trusted: bool = False  # the result has no text but the project's own, and checked hex
-    in_steps_only: bool = False
 
 
 def _text(value: Any) -> str:

@@ -109,7 +109,8 @@ def _unknown_root(name: str, scope: Scope) -> str:
         fields = type_.fields or {}
         if name in fields or ("args" in fields and name in (fields["args"].fields or {})):
             return f"unknown name `{name}`. Did you mean `{root}.{'' if name in fields else 'args.'}{name}`?"
-    return f"unknown name `{name}` (text needs quotes). {choices(name, [*scope.roots, *scope.known])}"
+    roots = [*scope.roots, *filter(str.isidentifier, scope.known)]
+    return f"unknown name `{name}` (text needs quotes). {choices(name, roots)}"
 
 
 def _unknown_key(key: str, valid: Iterable[str], owner: str) -> str:

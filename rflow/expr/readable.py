@@ -30,7 +30,7 @@ def format_duration(seconds: Any) -> str:
     for unit, size in _UNITS:
         count, left = divmod(left, size)
         parts += [f"{count:,} {unit}"] if count else []
-    return "-" * (seconds <= -1) + (" ".join(parts) or "0 s")
+    return ("-" if seconds <= -1 else "") + (" ".join(parts) or "0 s")
 
 
 def text_in(data: Any) -> str:

@@ -18,8 +18,9 @@ from rflow.schemas.project.chains import native_symbol
 if TYPE_CHECKING:
     from rflow.schemas.project import Contract, Network
 
-LABELS = "labels"
-TOKENS = "(tokens)"  # not a root: among an expression's paths, it says that the runner must look tokens up first
+# Roots that no expression can name. Among its paths, they say that it depends on the labels, or on tokens being read.
+LABELS = "(labels)"
+TOKENS = "(tokens)"
 ZERO_ADDRESS = "0x" + "0" * 40
 NATIVE_ADDRESSES = (ZERO_ADDRESS, "0x" + "e" * 40)  # how contracts usually name the chain's own currency
 LONGEST_SYMBOL = 20
@@ -107,12 +108,16 @@ class AddressBook:
         """A contract that defines a role has a getter of its name, whose hash is the role."""
         getters = (each.name for contract in self.contracts.values() for each in contract.abi.functions)
         names = {*filter(str.isupper, getters), *(f"{role}_ROLE" for role in _ROLES.split())}
-        hashed = {"0x" + keccak(text.encode()).hex(): name for name in sorted(names) for text in (name, name.removesuffix("_ROLE"))}
+        hashed = {
+            "0x" + keccak(text.encode()).hex(): name
+            for name in sorted(names)
+            for text in (name, name.removesuffix("_ROLE"))
+        }
         return hashed | {"0x" + "0" * 64: "DEFAULT_ADMIN_ROLE"}
 
 
 def functions_of(book: AddressBook) -> dict[str, Builtin]:
-    """The functions of expressions that depend on the project."""
+    """The functions of steps that depend on the project. Each takes the step's context first."""
 
     def network_in(context: Context, given: Any) -> str:
         if given is not None and (not isinstance(given, str) or given not in book.networks):
@@ -122,8 +127,8 @@ def functions_of(book: AddressBook) -> dict[str, Builtin]:
         raise Fault("the run has no event, so give the network as the last argument")
 
     def own_network(context: Context) -> str | None:
-        found = ((context.get(root) or {}).get("network") for root in ("event", "trigger"))
-        return next((name for name in found if name in book.networks), next(iter(book.networks)) if len(book.networks) == 1 else None)
+        only = next(iter(book.networks)) if len(book.networks) == 1 else None
+        return name if (name := context["trigger"].get("network")) in book.networks else only
 
     def label(context: Context, address: Any, network: Any = None) -> str:
         return book.label(address, own_network(context) if network is None else network_in(context, network))
@@ -140,14 +145,14 @@ def functions_of(book: AddressBook) -> dict[str, Builtin]:
         return book.url("address", address := _hex(address, 40, "an address"), network_in(context, network)) or address
 
     def function(usage: str, call: Callable[..., str], *kinds: tuple[ValueKind, ...], **more: Any) -> Builtin:
-        return Builtin(usage, call, TEXT, kinds, optional=len(kinds) - 1, takes_context=True, **more)
+        return Builtin(usage, call, TEXT, kinds, optional=len(kinds) - 1, **more)
 
     text = (ValueKind.TEXT,)
     amount = (ValueKind.NUMBER, ValueKind.TEXT)
     return {
         "label": function("label(address, network)", label, text, text, reads=LABELS),
         "role_name": function("role_name(role)", lambda _, role: book.role_name(role), text, reads=LABELS),
-        "token_amount": function("token_amount(value, token, network)", token_amount, amount, text, text, reads=TOKENS, in_steps_only=True),
+        "token_amount": function("token_amount(value, token, network)", token_amount, amount, text, text, reads=TOKENS),
         "tx_url": function("tx_url(event, network)", tx_url, (ValueKind.OBJECT, *text), text, trusted=True),
         "address_url": function("address_url(address, network)", address_url, text, text, trusted=True),
     }

@@ -19,6 +19,7 @@ from rflow.clients.lists import refresh
 from rflow.clients.postgres import Connection, DatabaseUnavailable
 from rflow.errors import PermanentError, RflowError
 from rflow.schemas.masking.sealing import seal
+from rflow.schemas.project.address_book import TOKENS
 from rflow.schemas.project.steps import Step
 from rflow.schemas.project.workflows import Workflow
 from rflow.sinks.engine.action import Attempt, Done, Effect, Offline, Park, Sleep, StateWrite, StepResult, action_of
@@ -31,7 +32,6 @@ from rflow.sinks.payments.errors import Deferred, DidNotPay
 from rflow.sinks.runner.signed import has_signed, may_have_paid
 from rflow.sinks.runner.state import read_state
 from rflow.sinks.runner.token_lookups import TokenLookups
-from rflow.schemas.project.address_book import TOKENS
 
 log = logging.getLogger("rflow")
 

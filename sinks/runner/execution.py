@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from rflow.errors import PermanentError, RflowError
 from rflow.runtime import crash_points
 from rflow.schemas.exact_json import Unstorable, check_storable
+from rflow.schemas.project.address_book import TOKENS
 from rflow.schemas.project.steps import Step
 from rflow.schemas.project.workflows import Workflow
 from rflow.schemas.runs import Status
 from rflow.sinks.engine.action import action_of
 from rflow.sinks.engine.effects import Effects
 from rflow.sinks.engine.inputs import passes, paths_under
-from rflow.schemas.project.address_book import TOKENS
 from rflow.sinks.engine.items import StepItem, concluded, item_entry, items_of
 from rflow.sinks.engine.progress import JournalEntry, Run, StepStatus, blank_entry, cause_of, next_step
 from rflow.sinks.runner.attempts import Attempts, StepOutcome

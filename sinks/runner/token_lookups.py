@@ -1,6 +1,6 @@
 """Finds the tokens that a step's `token_amount` needs, before its expressions are evaluated.
 
-A token that cannot be read delays a message by a few seconds at most, and its amount is then given in its smallest unit.
+A token that cannot be read delays a message by a few seconds at most. Its amount is then given in its smallest unit.
 """
 
 import asyncio
@@ -31,7 +31,9 @@ class TokenLookups:
         if len(self._book.tokens) > tokens.MOST_REMEMBERED:
             self._book.tokens.clear()
             self._lookups.clear()
-        while self._lookups and self._lookups[oldest := next(iter(self._lookups))][0] < time.monotonic() - FORGET_SECONDS:
+        while (
+            self._lookups and self._lookups[oldest := next(iter(self._lookups))][0] < time.monotonic() - FORGET_SECONDS
+        ):
             del self._lookups[oldest]
         if lookups := [self._lookup(key) for key in self._wanted(step, context)]:
             await asyncio.wait(lookups)

@@ -88,6 +88,14 @@ def test_a_new_project_validates_and_passes_its_fixture_with_no_environment(rflo
     assert (tmp_path / ".gitignore").read_text().split() == [".env", ".rflow/"]
 
 
+def test_the_admin_template_needs_no_explorer_and_reads_as_a_sentence(rflow):
+    assert "needs --address on gnosis" in rflow("init", "--template", "admin", "--chain", "gnosis", status=2)
+    [rehearsal, *_] = json.loads(rflow("init", "--template", "admin", "--address", "0x" + "77" * 20, "--json"))["next"]
+    assert "warning" not in rflow("validate")
+    said = "Protocol: OwnershipTransferred from 0x111111…111111 to 0x222222…222222. https://etherscan.io/tx/0x"
+    assert said in rflow(*rehearsal.split()[1:])
+
+
 @pytest.mark.parametrize("chain", [*CHAINS, chain_named("999")], ids=lambda chain: chain.name)
 def test_every_chain_gets_a_valid_project(chain, tmp_path):
     write_project(tmp_path, project_files("007", chain, whale_alert(chain), None))

@@ -115,6 +115,8 @@ def commands_in(page):
 
 @pytest.mark.parametrize("place", BLOCKS)
 def test_a_yaml_block_is_valid(place, tmp_path):
+    for module, source in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+        (tmp_path / module).write_text(source)
     check(manual.parse(BLOCKS[place]), tmp_path)
 
 

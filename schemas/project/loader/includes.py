@@ -19,7 +19,18 @@ from rflow.schemas.project.loader.nodes import Node
 from rflow.schemas.project.loader.problems import FileReport
 from rflow.schemas.project.loader.shapes import ProjectShape
 
-SECTIONS = ("networks", "contracts", "constants", "secrets", "lists", "labels", "channels", "signers", "workflows", "exports")
+SECTIONS = (
+    "networks",
+    "contracts",
+    "constants",
+    "secrets",
+    "lists",
+    "labels",
+    "channels",
+    "signers",
+    "workflows",
+    "exports",
+)
 MAX_FILES = 10_000
 
 

@@ -13,7 +13,6 @@ from rflow.schemas import exact_json
 from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.project import KafkaSettings, Network, Project
 from rflow.schemas.project.address_book import LABELS, AddressBook, functions_of
-from rflow.schemas.project.loader.labels import read_labels
 from rflow.schemas.project.chains import chain_of
 from rflow.schemas.project.loader import services
 from rflow.schemas.project.loader.catalog import Catalog
@@ -26,6 +25,7 @@ from rflow.schemas.project.loader.files import read_text
 from rflow.schemas.project.loader.health import read_health
 from rflow.schemas.project.loader.includes import read_with_includes
 from rflow.schemas.project.loader.kinds import Kinds
+from rflow.schemas.project.loader.labels import read_labels
 from rflow.schemas.project.loader.lists import read_changing_lists
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.problems import FileProblem, FileReport, ProjectError

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rflow.schemas.project import KafkaSettings, Network, Retention, Sasl, Stall, Tls
-from rflow.schemas.project.chains import chain_of
+from rflow.schemas.project.chains import chain_of, explorer_of
 from rflow.schemas.project.loader import secrets, shapes, values
 from rflow.schemas.project.loader.document import Item
 from rflow.schemas.project.loader.files import existing_file
@@ -135,7 +135,14 @@ def read_network(name: str, node: Node, channels: Collection[str]) -> Network:
         max_range=shape.max_range,
         max_logs=shape.max_logs,
         requests_per_second=shape.requests_per_second,
+        explorer=parsed(node["explorer"], _explorer) if node["explorer"].given else explorer_of(shape.chain_id),
     )
+
+
+def _explorer(text: str) -> str:
+    if re.search("[?#@]", url := values.url(text)):
+        raise values.Expected("a plain URL, such as https://etherscan.io, since it goes into messages")
+    return url.rstrip("/")
 
 
 def _endpoints(node: Node) -> list[str]:

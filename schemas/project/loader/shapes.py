@@ -59,7 +59,9 @@ class NetworkShape(Section):
     max_range: Count | None = optional("The most blocks in one eth_getLogs.")
     max_logs: Count | None = optional("The number of logs at which the node cuts an answer off without saying so.")
     requests_per_second: Rate | None = optional("The most requests to send in a second.")
-    explorer: Apart[str] = optional("The block explorer for links, such as https://etherscan.io. Known chains have one.")
+    explorer: Apart[str] = optional(
+        "The block explorer for links, such as https://etherscan.io. Known chains have one."
+    )
 
 
 class FactoryShape(Section):

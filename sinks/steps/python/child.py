@@ -20,10 +20,9 @@ from decimal import Decimal
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rflow.schemas import exact_json
-
 
 
 class RunnerSocket:
