@@ -33,6 +33,11 @@ def expressions_of(step: Step) -> Iterator[Expression]:
         yield step.for_each
 
 
+def is_output_read(step: Step, readers: Iterable[Step]) -> bool:
+    wanted = (step.label.rpartition("/")[2], "output")
+    return any(path[:2] == wanted[: len(path)] for reader in readers for path in paths_under("steps", reader))
+
+
 def passes(step: Step, entry: JournalEntry, context: Context) -> bool:
     """An `if` that reads `item` or `index` is judged for each item, and any other for the whole step."""
     if step.condition is None:

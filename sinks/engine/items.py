@@ -12,6 +12,7 @@ from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from rflow.errors import PermanentError
+from rflow.schemas.exact_json import check_storable
 from rflow.schemas.masking.redaction import Redactor
 from rflow.schemas.masking.sealing import seal
 from rflow.schemas.project.steps import MOST_ITEMS, Step
@@ -33,6 +34,7 @@ def items_of(step: Step, context: Context, redactor: Redactor) -> list[StepItem]
         raise PermanentError(f"`for_each` must be a list, not {quoted(values)}")
     if len(values) > MOST_ITEMS:
         raise PermanentError(f"`for_each` has {len(values):,} items, and the limit is {MOST_ITEMS:,}")
+    check_storable(values)
     return [StepItem(index, *seal(redactor, value)) for index, value in enumerate(values)]
 
 

@@ -13,18 +13,18 @@ from msgspec.structs import replace
 
 from rflow.errors import PermanentError, RflowError
 from rflow.runtime import crash_points
-from rflow.schemas.exact_json import Unstorable, check_storable
+from rflow.schemas.exact_json import Unstorable
 from rflow.schemas.project.address_book import TOKENS
 from rflow.schemas.project.steps import Step
 from rflow.schemas.project.workflows import Workflow
 from rflow.schemas.runs import Status
 from rflow.sinks.engine.action import action_of
 from rflow.sinks.engine.effects import Effects
-from rflow.sinks.engine.inputs import passes, paths_under
+from rflow.sinks.engine.inputs import is_output_read, passes, paths_under
 from rflow.sinks.engine.items import StepItem, concluded, item_entry, items_of
 from rflow.sinks.engine.progress import JournalEntry, Run, StepStatus, blank_entry, cause_of, next_step
 from rflow.sinks.runner.attempts import Attempts, StepOutcome
-from rflow.sinks.runner.items import StoredItems
+from rflow.sinks.runner.items import MOST_OUTPUT_BYTES, StoredItems
 from rflow.sinks.runner.journal import Journal, Row, Write, save_in
 from rflow.sinks.runner.reports import RunReports
 from rflow.sinks.runner.signed import signed_steps
@@ -128,11 +128,11 @@ class _Execution:
         if (begun := self._run.entry(step.label)) is None:
             return await self._begin_items(step, blank, self._items)
         if (item := await self._items.current()) is None:
-            return await self._end_items(step, begun, await self._items.ended())
+            return await self._end_items(step, begun, self._items)
         blank = item_entry(step, item, blank.started_at)
         entry = self._run.entry(blank.id)
         if entry and entry.stops_run:
-            return await self._end_items(step, begun, [*await self._items.ended(), entry])
+            return await self._end_items(step, begun, self._items, entry)
         if entry and entry.status is not StepStatus.WAITING:  # an event or a command has ended it
             write, row = await self._record(step, StepOutcome(entry))
         else:
@@ -159,12 +159,17 @@ class _Execution:
                 await stored.store(conn, items)
         return write, row
 
-    async def _end_items(self, step: Step, entry: JournalEntry, items: list[JournalEntry]) -> Saved:
-        entry = concluded(entry, items, self._redactor, datetime.now(UTC))
-        try:
-            check_storable(entry.output)
-        except Unstorable as error:
-            return await self._record(step, await self._attempts.after_error(step, entry, error))
+    async def _end_items(self, step: Step, entry: JournalEntry, stored: StoredItems, *failed: JournalEntry) -> Saved:
+        """The items have had their effects, so outputs that are too large fail the step only if another reads them."""
+        items, has_outputs = await stored.ended()
+        entry = concluded(entry, [*items, *failed], self._redactor, datetime.now(UTC))
+        if not has_outputs:
+            entry = replace(entry, output=None)
+            if not entry.stops_run and is_output_read(step, self._workflow.every_step):
+                error = (
+                    f"its items have run, but their outputs pass the limit of {MOST_OUTPUT_BYTES // 2**20} MiB in all"
+                )
+                entry = replace(entry, status=StepStatus.FAILED, error=error)
         return await self._record(step, StepOutcome(entry))
 
     async def _record(self, step: Step, outcome: StepOutcome) -> Saved:

@@ -14,6 +14,7 @@ from rflow.sinks.engine.progress import JournalEntry
 SQL = named_sql(__file__)
 
 PAGE_ITEMS = 32
+MOST_OUTPUT_BYTES = 16 * 2**20  # of all items together
 
 
 class StoredItems:
@@ -45,7 +46,9 @@ class StoredItems:
         """Call it once the current item's end is committed."""
         self._next_index = self._page.popleft().index + 1
 
-    async def ended(self) -> list[JournalEntry]:
+    async def ended(self) -> tuple[list[JournalEntry], bool]:
+        """The entries of the items that have ended, and whether they have their outputs, which may be too large."""
         async with self._database.connection() as conn:
-            rows = await fetch_all(conn, SQL["ended"], self._params)
-        return [msgspec.convert(entry, JournalEntry) for (entry,) in rows]
+            fit = await fetch_value(conn, SQL["output_bytes"], self._params) <= MOST_OUTPUT_BYTES
+            rows = await fetch_all(conn, SQL["ended"], self._params | {"without": [] if fit else ["output", "sealed"]})
+        return [msgspec.convert(entry, JournalEntry) for (entry,) in rows], fit

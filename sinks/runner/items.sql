@@ -14,6 +14,12 @@ SELECT index, item, sealed_item FROM rflow.run_items
 WHERE run_key = %(run_key)s AND step = %(step)s AND index >= %(first)s AND entry IS NULL
 ORDER BY index LIMIT %(limit)s
 
+-- name: output_bytes
+-- The size of the items' outputs as JSON.
+SELECT coalesce(sum(octet_length(entry ->> 'output')), 0) FROM rflow.run_items
+WHERE run_key = %(run_key)s AND step = %(step)s
+
 -- name: ended
--- The journal entries of the items that have ended.
-SELECT entry FROM rflow.run_items WHERE run_key = %(run_key)s AND step = %(step)s AND entry IS NOT NULL ORDER BY index
+-- The journal entries of the items that have ended, without some of their fields.
+SELECT entry - %(without)s::text[] FROM rflow.run_items
+WHERE run_key = %(run_key)s AND step = %(step)s AND entry IS NOT NULL ORDER BY index

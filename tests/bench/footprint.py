@@ -10,7 +10,6 @@ import psycopg
 
 from tests.bench.jobs import core_seconds, family
 from tests.bench.latency import LARGE_UNITS, large_transfers
-from tests.bench.replay_node import ReplayNode
 from tests.bench.throughput import BACKFILL_LAPS, describe, run_backfill
 from tests.bench.trials import Rig, query, transfer_tables
 from tests.bench.workload import FIRST_BLOCK, LAP_BLOCKS, TOKENS, WHALE_UNITS, Workload, network
@@ -58,20 +57,16 @@ def idle(rig: Rig) -> Iterator[str]:
     ):
         job.until(lambda: trial.receiver.count >= Workload(1).usdc_over(LARGE_UNITS), "the head")
         job.observe(SETTLE_SECONDS)
-        used, calls = core_seconds(job.pid), _calls(node)
+        used, calls = core_seconds(job.pid), node.calls()
         job.observe(seconds)
-        used, calls = core_seconds(job.pid) - used, _calls(node) - calls
+        used, calls = core_seconds(job.pid) - used, node.calls() - calls
         yield f"idle: {used / seconds:.1%} of a core (target: under 5%), {job.peak_megabytes:.0f} MB"
         yield f"calls in {seconds} s with no block: {_listed(calls)}"
-        calls = _calls(node)
+        calls = node.calls()
         for _ in range(blocks):
             node.rpc("replay_advance")
             job.observe(seconds / blocks)
-        yield f"calls in {seconds} s with {blocks} blocks: {_listed(_calls(node) - calls)}"
-
-
-def _calls(node: ReplayNode) -> Counter[str]:
-    return Counter({name: count for name, count in node.rpc("replay_calls").items() if name.startswith("eth_")})
+        yield f"calls in {seconds} s with {blocks} blocks: {_listed(node.calls() - calls)}"
 
 
 def _listed(calls: Counter[str]) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 from tests.bench import latency
@@ -42,10 +41,10 @@ def _on_a_fast_chain(rig: Rig) -> str:
         trial.rflow(latency.large_transfers(network(node)), node.process.pid) as job,
     ):
         latency.await_deliveries(trial, job, Workload(1).usdc_over(latency.LARGE_UNITS))
-        before, began = _calls(node), time.monotonic()
+        before, began = node.calls(), time.monotonic()
         for _ in latency.beats(blocks, ARBITRUM_BLOCK_SECONDS):
             node.rpc("replay_advance")
-        made, seconds = _calls(node) - before, time.monotonic() - began
+        made, seconds = node.calls() - before, time.monotonic() - began
         node.rpc("replay_advance", (workload.laps - 1) * LAP_BLOCKS - blocks)
         latency.await_deliveries(trial, job, workload.usdc_over(latency.LARGE_UNITS))
         trial.check_deliveries(workload.usdc_over(latency.LARGE_UNITS))
@@ -81,14 +80,9 @@ def _announced_blocks(
     blocks = (workload.laps - 1) * LAP_BLOCKS
     with rig.trial() as trial, trial.rflow(project, node.process.pid) as job:
         latency.await_deliveries(trial, job, Workload(1).usdc_over(latency.LARGE_UNITS))
-        before, used, announced_at = _calls(node), core_seconds(job.pid), {}
+        before, used, announced_at = node.calls(), core_seconds(job.pid), {}
         for _ in latency.beats(blocks, HOSTED_BLOCK_SECONDS):
             asked_at = time.monotonic()
             announced_at[node.rpc("replay_advance")["number"]] = asked_at + one_way_seconds
         delays = latency.delays(trial, job, announced_at, workload.usdc_over(latency.LARGE_UNITS))
-        return delays, (_calls(node) - before).total() / blocks, (core_seconds(job.pid) - used) / blocks
-
-
-def _calls(node: ReplayNode) -> Counter[str]:
-    counts = node.rpc("replay_calls")
-    return Counter({name: count for name, count in counts.items() if not name.startswith("replay_")})
+        return delays, (node.calls() - before).total() / blocks, (core_seconds(job.pid) - used) / blocks

@@ -9,7 +9,6 @@ from tests.bench import recordings
 from tests.bench.envio import run_envio
 from tests.bench.jobs import Usage
 from tests.bench.recordings import LAP_BLOCKS, TOKENS, TRANSFER
-from tests.bench.replay_node import ReplayNode
 from tests.bench.throughput import describe, in_turns, run_backfill
 from tests.bench.trials import Rig
 from tests.bench.workload import Workload
@@ -38,7 +37,7 @@ def limited(rig: Rig) -> Iterator[str]:
     for _ in range(rig.rounds):
         with workload.node(**PROVIDER, rate=CALLS_A_SECOND) as node:
             usage = run_backfill(rig, node, workload)
-            answered, refused = _answered(node).total(), node.rpc("replay_load")["refused"]
+            answered, refused = node.calls().total(), node.rpc("replay_load")["refused"]
         yield describe("rflow", usage, workload)
         yield f"  time / least possible: {usage.seconds / least_seconds:.2f} (target: at most 1.5)"
         yield f"  refused: {refused / (answered + refused):.1%} of {answered + refused:,} calls (target: under 10%)"
@@ -50,11 +49,11 @@ def _beside_envio(rig: Rig, workload: Workload, *, target: float, log_timestamps
     with workload.node(**PROVIDER, log_timestamps=log_timestamps) as node:
 
         def counted(side: str) -> Usage:
-            before = _answered(node)
+            before = node.calls()
             usage = (
                 run_backfill(rig, node, workload) if side == "rflow" else run_envio(rig, node, workload, RANGE_BLOCKS)
             )
-            calls[side] = _answered(node) - before
+            calls[side] = node.calls() - before
             return usage
 
         medians = yield from in_turns(rig, {side: partial(counted, side) for side in sides}, workload)
@@ -62,10 +61,6 @@ def _beside_envio(rig: Rig, workload: Workload, *, target: float, log_timestamps
         yield f"calls in the last trial of {side}: {', '.join(f'{name} {count:,}' for name, count in counts.items())}"
     if rig.with_envio:
         yield f"rflow / Envio: {medians['Envio'].seconds / medians['rflow'].seconds:.2f} (target: at least {target})"
-
-
-def _answered(node: ReplayNode) -> Counter[str]:
-    return Counter({name: count for name, count in node.rpc("replay_calls").items() if not name.startswith("replay_")})
 
 
 def _quiet_token() -> str:

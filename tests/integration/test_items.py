@@ -77,6 +77,16 @@ async def test_a_retry_goes_on_at_the_failed_item_of_the_same_list(bench, webhoo
     ]
 
 
+async def test_outputs_that_are_too_large_together_fail_only_a_step_that_is_read(bench, webhook, monkeypatch):
+    monkeypatch.setattr("rflow.sinks.runner.items.MOST_OUTPUT_BYTES", 10)
+    reader = "{notify: {channel: log, message: '${{ len(steps.each.output) }}'}}"
+    bench.load(unread=f"steps: [{each(POST)}]", read=f"steps: [{each(POST)}, {reader}]")
+    [unread], [read] = await bench.add("unread", listing(1, 2)), await bench.add("read", listing(1, 2))
+    bench.start()
+    assert (await bench.reaches(unread, "succeeded"))["steps"][0]["output"] is None
+    assert "its items have run, but their outputs pass the limit" in (await bench.reaches(read, "failed"))["error"]
+
+
 async def test_an_item_that_holds_a_secret_is_used_and_not_stored(bench, webhook):
     webhook.reply = {"tokens": [SECRET]}
     step = "{for_each: '${{ steps.a.output.body.tokens }}', " + POST + "}"
