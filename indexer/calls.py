@@ -42,7 +42,8 @@ class NodeTransaction(Struct, gc=False):
     @property
     def is_system(self) -> bool:
         """Whether the chain itself made it. Such a transaction may have neither a receipt nor a trace."""
-        return self.tx_hash == ZERO_HASH or _address(self.sender) in (None, ZERO_ADDRESS) or not _number(self.gas)
+        is_gasless = self.gas is not None and not _number(self.gas)
+        return is_gasless or self.tx_hash == ZERO_HASH or _address(self.sender) in (None, ZERO_ADDRESS)
 
     @property
     def tx(self) -> Tx:

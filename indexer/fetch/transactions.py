@@ -6,12 +6,13 @@
 """
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from rflow.indexer.calls import Body, ChainCall, Frame, NodeTrace, inner_calls, settle, top_call
+from rflow.indexer.calls import SELECTOR_END, Body, ChainCall, Frame, NodeTrace, inner_calls, settle, top_call
 from rflow.indexer.chain import Block, Chunk, Span
 from rflow.indexer.fetch.chunks import mixed
 from rflow.indexer.fetch.headers import read_block
@@ -27,7 +28,8 @@ BODIES_AT_ONCE = 32
 TRACES_AT_ONCE = 8
 BODIES_IN_A_CHUNK = 128
 TRACES_IN_A_CHUNK = 32
-GROWTH = 4
+WIDEST_CHUNK = 2**32
+TRIES_FOR_AN_OLD_BLOCK = 3  # so that one bad backend does not make a whole chunk be read again
 
 WantedCall = tuple[ChainCall, list[CallSource]]
 
@@ -46,7 +48,7 @@ class TransactionReader:
         self._node = node
         self._background = node.in_background(spread=False)
         self._network = network
-        self._width = BODIES_IN_A_CHUNK  # of a chunk in which about that many blocks have logs that need their `tx`
+        self._width = BODIES_IN_A_CHUNK  # grows while few blocks have logs that need their `tx`
 
     def narrowed(self, span: Span, sources: Sequence[Source]) -> Span:
         """The first blocks of the span, so few that reading their transactions is a short step."""
@@ -63,14 +65,17 @@ class TransactionReader:
         wanting = [source for source in sources if isinstance(source, CallSource)]
         sieve = Sieve(wanting, includes)
         needing = _needing_tx(chunk, [source for source in sources if source.with_tx], includes)
-        fitting = chunk.span.width * BODIES_IN_A_CHUNK // max(len(needing), 1)
-        self._width = max(min(fitting, max(chunk.span.width * GROWTH, self._width)), BODIES_IN_A_CHUNK)
+        if len(needing) > 2 * BODIES_IN_A_CHUNK:
+            self._width = max(chunk.span.width * BODIES_IN_A_CHUNK // len(needing), BODIES_IN_A_CHUNK)
+        elif len(needing) < BODIES_IN_A_CHUNK // 2:
+            self._width = min(self._width * 2, WIDEST_CHUNK)
         if not (wanting or needing):
             return chunk, {}
         node = self._background if chunk.anchor else self._node
         read = partial(self._block, node, chunk, sieve, needing)
+        tries = TRIES_FOR_AN_OLD_BLOCK if chunk.anchor else 1
         at_once = TRACES_AT_ONCE if sieve.needs_traces else BODIES_AT_ONCE
-        found = await _each(chunk.span.numbers if wanting else needing, read, at_once)
+        found = await _each(chunk.span.numbers if wanting else needing, read, at_once, tries)
         blocks = chunk.blocks | {number: each.block for number, each in found.items()}
         if wanting and not all(blocks[after].follows(blocks[before]) for before, after in pairwise(chunk.span.numbers)):
             raise mixed(self._network, chunk.span)
@@ -82,7 +87,11 @@ class TransactionReader:
         body = await self._body(node, chunk.blocks.get(number) or number)
         calls = await read_calls(node, self._network, body, partial(sieve.may_want, number), traced=sieve.needs_traces)
         txs = {each.tx_hash: each.tx for each in body.transactions if each.tx_hash in needing.get(number, ())}
-        return BlockCalls(body.block, [(call, found) for call in calls if (found := sieve.wanting(number, call))], txs)
+        wanted = [(call, found) for call in calls if (found := sieve.wanting(number, call))]
+        for call, found in wanted:
+            if not any(source.event.inputs for source in found):  # most of a trace is input that nothing will decode
+                call.input = call.input[:SELECTOR_END]
+        return BlockCalls(body.block, wanted, txs)
 
     async def _body(self, node: NodePort, where: int | Block) -> Body:
         if isinstance(where, Block) and where.skipped:
@@ -162,13 +171,21 @@ def _needing_tx(chunk: Chunk, sources: Sequence[Source], includes: Includes) -> 
     return needing
 
 
-async def _each(numbers: Collection[int], read: Callable[[int], Awaitable[T]], at_once: int) -> dict[int, T]:
+async def _each(
+    numbers: Collection[int], read: Callable[[int], Awaitable[T]], at_once: int, tries: int
+) -> dict[int, T]:
     found: dict[int, T] = {}
     waiting = iter(numbers)
 
+    async def patiently(number: int) -> T:
+        for _ in range(tries - 1):
+            with suppress(Unsettled):
+                return await read(number)
+        return await read(number)
+
     async def work() -> None:
         for number in waiting:
-            found[number] = await read(number)
+            found[number] = await patiently(number)
 
     await together(work() for _ in range(min(at_once, len(numbers))))
     return found

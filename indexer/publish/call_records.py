@@ -37,10 +37,6 @@ def with_calls(
     return sorted([*of_calls, *records], key=lambda record: places[record.tx_hash])
 
 
-def decoded_digits(found: BlockCalls) -> int:
-    return sum(len(call.input) for call, wanting in found.calls if any(each.event.inputs for each in wanting))
-
-
 def call_records(
     network: Network, epoch: int, block: Block, call: ChainCall, wanting: Sequence[CallSource]
 ) -> Iterator[Transaction | Undecoded]:

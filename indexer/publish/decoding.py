@@ -11,7 +11,7 @@ from rflow.indexer.chain import Block, NodeLog
 from rflow.indexer.fetch.children import Children
 from rflow.indexer.fetch.chunks import of_logs
 from rflow.indexer.fetch.reading import Reading
-from rflow.indexer.publish.call_records import decoded_digits, with_calls
+from rflow.indexer.publish.call_records import with_calls
 from rflow.runtime import health, metrics
 from rflow.schemas.keys import event_id
 from rflow.schemas.project import Network
@@ -91,7 +91,8 @@ class Decoder:
                 yield records, last
                 records = []
                 digits = 0
-            digits += sum([len(log.data) for log in logs]) + (decoded_digits(calls) if calls else 0)
+            digits += sum([len(log.data) for log in logs])
+            digits += sum([len(call.input) for call, _ in calls.calls]) if calls else 0
             records += found
             last = chunk.blocks[number]
         yield records, chunk.end

@@ -35,14 +35,15 @@ class DecodeError(PermanentError):
 class Data:
     """The digits being decoded, the flaws found in them, and how much more may be read."""
 
-    __slots__ = ("allowance", "digits", "flaws", "is_capped")
+    __slots__ = ("allowance", "digits", "flaws", "is_call", "is_capped")
 
-    def __init__(self, text: str, flaws: set[str], *, is_log: bool = False) -> None:
+    def __init__(self, text: str, flaws: set[str], *, is_log: bool = False, is_call: bool = False) -> None:
         text = text.lower() or "0x"
         if len(text) % 2 or not _HEX.fullmatch(text):
             raise DecodeError("not 0x and an even number of hex digits")
         self.digits = text[2:]
         self.flaws = flaws
+        self.is_call = is_call
         self.allowance = MAX_EXPANSION * (len(text) + WORD)
         self.is_capped = is_log and self.allowance > 2 * MAX_LOG_BYTES
         if self.is_capped:
@@ -79,7 +80,7 @@ Reader = Callable[[Data, int], Any]
 LogDecoder = Callable[[list[str], str], tuple[dict[str, Any], str | None]]
 
 
-def log_decoder(inputs: Sequence[Param]) -> LogDecoder:
+def log_decoder(inputs: Sequence[Param], *, is_call: bool = False) -> LogDecoder:
     names = [param.name for param in inputs]
     indexed = [(param.name, _reader(param.stored)) for param in inputs if param.indexed]
     read_body = tuple_reader([param for param in inputs if not param.indexed])
@@ -88,7 +89,7 @@ def log_decoder(inputs: Sequence[Param]) -> LogDecoder:
         if len(topics) != len(indexed) + 1:
             raise DecodeError(f"the log has {len(topics)} topics and the event has {len(indexed) + 1}")
         flaws: set[str] = set()
-        values = read_body(Data(data, flaws, is_log=True), 0)
+        values = read_body(Data(data, flaws, is_log=True, is_call=is_call), 0)
         for (name, read), topic in zip(indexed, topics[1:], strict=True):
             if len(topic) != WORD + 2:
                 raise DecodeError("a topic is not 32 bytes long")
@@ -116,7 +117,8 @@ def tuple_reader(members: Sequence[Param]) -> Callable[[Data, int], dict[str, An
 
 def _follow(data: Data, start: int, at: int, head: int) -> int:
     offset = data.number(at) * 2
-    if offset < head:
+    # Contracts accept such input, so a caller could otherwise use it to hide a call.
+    if offset < head and not data.is_call:
         raise DecodeError("an offset points back into the values that hold it")
     return start + offset
 

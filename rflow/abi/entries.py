@@ -130,6 +130,10 @@ class Invocation(Event):
         """What the input of such a call begins with."""
         return "0x" + self.selector.hex()
 
+    @cached_property
+    def decode(self) -> LogDecoder:
+        return with_short_cut(self.inputs, log_decoder(self.inputs, is_call=True))
+
     def decode_input(self, data: str) -> tuple[dict[str, Any], str | None]:
         """The wire arguments and what was repaired. Raises `DecodeError`."""
         return self.decode([self.prefix], "0x" + data[len(self.prefix) :]) if self.inputs else ({}, None)

@@ -25,15 +25,18 @@ def script_document(text: str) -> dict[str, object]:
         if previous in _DECLARING:
             name = token
         elif token == "[" and previous in _BEFORE_AN_ABI:
-            contracts[name] = {"abi": _array(name, tokens)}
+            try:
+                contracts[name] = {"abi": json.loads(_as_json(tokens))}
+            except (ValueError, RecursionError):
+                raise UserError(f"the array {name} holds more than plain values; export the ABI as JSON") from None
         previous = token
     if not contracts:
         raise UserError("it has no array, such as `export const abi = [...]`")
     return {"contracts": contracts}
 
 
-def _array(name: str, tokens: Iterator[str]) -> object:
-    """Rewrites the rest of an array as JSON, and parses that."""
+def _as_json(tokens: Iterator[str]) -> str:
+    """Rewrites the rest of an array."""
     parts = ["["]
     depth = 1
     for token in tokens:
@@ -45,7 +48,4 @@ def _array(name: str, tokens: Iterator[str]) -> object:
         depth += (token == "[") - (token == "]")
         if not depth:
             break
-    try:
-        return json.loads("".join(parts))
-    except (ValueError, RecursionError):
-        raise UserError(f"the array {name} holds more than plain values; export it as JSON") from None
+    return "".join(parts)

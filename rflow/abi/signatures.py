@@ -19,13 +19,14 @@ _DEFINITION = re.compile(r"(struct|enum)\s+([\w$.]+)\s*\{([^{}]*)\}|type\s+([\w$
 _KINDS = ("event", "function", "error", "constructor", "fallback", "receive")
 _MUTABILITIES = ("pure", "view", "payable", "nonpayable")
 _FUNCTION_WORDS = (*_MUTABILITIES, "constant", "external", "public", "virtual", "override", "returns")
+_CONTINUATION = re.compile(rf"\n(?=[ \t]*(?:[({{]|(?:{'|'.join(_FUNCTION_WORDS)}|anonymous)\b))")
 
 
 def statements(text: str) -> Iterator[str]:
-    """Splits text at each semicolon and line end that is outside all brackets. Comments are dropped."""
+    """Splits text at each semicolon and line end outside all brackets, unless the next line goes on. Drops comments."""
     depth = 0
     pieces: list[str] = []
-    for piece in re.split(r"([(){};\n])", _COMMENT.sub("", text)):
+    for piece in re.split(r"([(){};\n])", _CONTINUATION.sub(" ", _COMMENT.sub("", text))):
         depth += (piece in ("(", "{")) - (piece in (")", "}"))
         if depth > 0 or piece not in (";", "\n"):
             pieces.append(piece)

@@ -4,6 +4,7 @@ from rflow.schemas.project.loader.mentions import read_transaction
 from rflow.schemas.project.loader.nodes import Node
 from rflow.schemas.project.loader.triggers import TriggerKind, TriggerReader
 from rflow.schemas.project.loader.workflow_shapes import ListedTransactionShape
+from rflow.schemas.project.subscriptions import CallSource
 from rflow.streams.operators.single import SingleShape, SingleTrigger, read_phases
 
 
@@ -13,6 +14,11 @@ class TransactionShape(SingleShape, ListedTransactionShape):
 
 class TransactionTrigger(SingleTrigger):
     key = "transaction"
+
+    def describe(self) -> str:
+        source = self.subscriptions[0].sources[0]
+        assert isinstance(source, CallSource)
+        return f"{super().describe()}, status {source.status}{', with internal calls' if source.internal else ''}"
 
 
 def _read(node: Node, reader: TriggerReader) -> TransactionTrigger:

@@ -41,6 +41,8 @@ class TransactionMention(Watched):
             if key in node.entries() and not node[key].each():  # taking it for any would fire on everything
                 node[key].mistake("is empty; give a value, or remove the key")
         self._from = node.attempt(lambda: _party(node["from"], catalog))
+        if self._from and self._from.contracts and not shape.internal:
+            node["from"].warn("a contract sends no transactions; its calls show only with `internal: true`")
         self._to = node.attempt(lambda: _party(node["to"], catalog))
         given = node["contract"]
         self._contracts = node.attempt(lambda: named_contracts(given, catalog)) if given.each() else []

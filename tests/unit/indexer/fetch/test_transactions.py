@@ -8,7 +8,7 @@ from rflow.schemas.keys import ZERO_ADDRESS
 from rflow.schemas.records import Log, Transaction, Undecoded
 from tests.harness.fake_chain import Emit, FakeChain, FakeIndexer, FakeNode, Send, address, frame, transfer, word
 from tests.harness.indexing import NOTIFY, OTHER_TOKEN, TOKEN, created, on, project_of
-from tests.harness.stream import surviving
+from tests.harness.stream import segments, surviving
 
 ALICE, BOB, POOL = address(1), address(2), address(0xB1)
 PAY_BOB = f"0xa9059cbb{word(BOB)[2:]}{word(5)[2:]}"
@@ -100,6 +100,25 @@ async def test_tx_is_read_only_for_blocks_with_such_a_log(chain, indexer_of):
     indexer = indexer_of(on(start_block=0, where="${{ trigger.tx.value == 0 }}"), on("Other", start_block=0))
     assert [bool(each.tx) for each in await published(indexer)] == [False, True, True]
     assert [reads(indexer, name) for name in READS] == [[(2,)], [], []]
+
+
+async def test_history_is_read_in_short_steps_even_if_a_backend_often_lacks_a_block(chain):
+    for value in range(700):
+        chain.mine(transfer(TOKEN, value))
+    for workflow in (sent(to="Token"), on(start_block=0, where="${{ trigger.tx.value == 0 }}")):
+        indexer = FakeIndexer(project_of({"w": workflow}), "main", FakeNode(chain))
+        asked = set()
+
+        async def body(where, honest=indexer.node.body, asked=asked):
+            number = getattr(where, "number", where)
+            is_lacking = number % 10 == 0 and number not in asked
+            asked.add(number)
+            return None if is_lacking else await honest(where)
+
+        indexer.node.body = body
+        assert len(await published(indexer)) == 700
+        assert max(progress.count for _, progress in segments(indexer.main)) <= 512
+        assert len(reads(indexer, "body")) < 800
 
 
 async def test_a_factorys_child_counts_from_the_block_that_creates_it(chain, indexer_of):

@@ -143,6 +143,17 @@ def test_a_function_is_read_as_cast_writes_it():
     ]
 
 
+def test_a_signature_goes_on_over_several_lines():
+    [function] = parse_abi(["function f(uint a)\n  external view\n  returns (bool)\nevent E()"]).functions
+    assert (function.mutability, len(function.outputs)) == ("view", 1)
+
+
+def test_input_whose_offset_points_backwards_is_read_as_the_contract_reads_it():
+    call = builtin_abi("erc1967").invocation("upgradeToAndCall")
+    args, _ = call.decode_input(f"{call.prefix}{1:064x}{0:064x}")
+    assert args == {"newImplementation": f"0x{1:040x}", "data": "0x00"}
+
+
 def test_structs_that_hold_themselves_or_multiply_are_refused():
     with pytest.raises(UserError, match="limit of 32"):
         parse_abi(["struct A { A a; }", "E(A a)"])

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rflow.schemas import keys
 from rflow.schemas.tables import table_for
 from tests.harness.project_files import OTHER, TRANSFER, TWO_NETWORKS, USDC, load, refusal, workflow
 
@@ -29,7 +30,7 @@ def named(emitters):
 
 
 @pytest.mark.parametrize(
-    ("keys", "expected"),
+    ("given", "expected"),
     [
         ("", [("chain.transactions", None)]),
         ("to: Vault, status: FAILED", [("vault.transactions", [OTHER])]),
@@ -45,15 +46,15 @@ def named(emitters):
         ),
     ],
 )
-def test_a_transaction_has_a_source_and_a_table_for_each_contract_and_function(keys, expected):
-    found = sources(f"transaction: {{{keys}}}")
+def test_a_transaction_has_a_source_and_a_table_for_each_contract_and_function(given, expected):
+    found = sources(f"transaction: {{{given}}}")
     tables = [table_for(each.contract, each.event).qualified_name.rpartition("idx_")[2] for each in found]
     assert list(zip(tables, [named(each.emitters) for each in found], strict=True)) == expected
 
 
 def test_each_key_of_a_transaction_changes_its_source():
-    keys = ["", "from: Vault", "to: Vault", "status: any", "internal: true", "from: '${{ lists.live }}'"]
-    assert len({sources(f"transaction: {{{each}}}")[0].id for each in keys}) == len(keys)
+    edits = ["", "from: Vault", "to: Vault", "status: any", "internal: true", "from: '${{ lists.live }}'"]
+    assert len({sources(f"transaction: {{{each}}}")[0].id for each in edits}) == len(edits)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +126,19 @@ WHERE = "where: '${{ event.tx.value > 0 }}'"
 )
 def test_tx_is_fetched_for_just_the_events_whose_tx_is_read(trigger, step, expected):
     assert [source.with_tx for source in sources(trigger, step)] == expected
+
+
+def test_a_contract_as_the_sender_of_whole_transactions_is_warned_of():
+    projects = [load(workflow(trigger=f"transaction: {{from: USDC, internal: {each}}}")) for each in ("false", "true")]
+    assert [["internal: true" in each for each in project.warnings] for project in projects] == [[True], []]
+
+
+def test_the_ids_that_are_stored_stay_as_they_are():
+    assert keys.call_id(1, "0xaa", (), 9, 2) == "1:0xaa:call"
+    assert keys.call_id(1, "0xaa", ("0xb", "0xc", "0x", "failed", 3), 9, 2) == "1:0xaa:call:0xb:0xc:0x:failed:3"
+    [call] = sources("transaction: {contract: USDC, function: transfer, from: Vault, internal: true}")
+    [child] = sources(EVENT, contracts=f"{{{MAKER}, USDC: {{abi: erc20, factory: {{contract: Maker, event: Old}}}}}}")
+    assert (call.id, child.emitters.id) == ("9d8962c1ab7b", "aeb667d1f81d")
 
 
 def test_reading_tx_does_not_move_a_triggers_start():
