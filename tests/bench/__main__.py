@@ -28,6 +28,7 @@ from tests.bench import (
     payments,
     recordings,
     throughput,
+    transactions,
     windows,
 )
 from tests.bench.trials import Rig
@@ -42,6 +43,7 @@ BENCHMARKS: dict[str, Callable[[Rig], Iterator[str]]] = {
     "calls": head.calls,
     "addresses": head.addresses,
     "hosted-latency": head.hosted_latency,
+    "transactions": transactions.transactions,
     "latency": latency.latency,
     "busy-latency": latency.busy_latency,
     "parked": latency.parked,
