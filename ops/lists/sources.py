@@ -132,7 +132,8 @@ async def _store(changing: ChangingList, source: ListSource, database: Database)
         if added or removed:
             await lists.change(conn, changing.name, added, removed, source.kind)
             await lists.refresh(conn, {changing.name: changing})
-    return _stamp(source, changing) if before and before[0] == (_stamp(source, changing) or [None])[0] else None
+    after = _stamp(source, changing)
+    return after if before and after and before[0] == after[0] else None
 
 
 def _stamp(source: ListSource, changing: ChangingList) -> tuple[object, object] | None:

@@ -26,6 +26,12 @@ async def hold_if_doubtful(conn: Connection, order: Order, chain_id: int, sender
             await conn.execute(SQL["add"], params | {"restore": restore, "evidence": evidence})
 
 
+async def paid_before_restore(conn: Connection, run_key: str, step: str) -> tuple[str, bytes, int] | None:
+    """The address, data and value of the step's payment, if that was forgotten and has been put back."""
+    rows = await fetch_all(conn, SQL["put_back"], [run_key, step])
+    return next(((to, bytes(data), int(value)) for to, data, value in rows), None)
+
+
 async def undecided(conn: Connection) -> list[dict[str, Any]]:
     return await fetch_dicts(conn, SQL["undecided"])
 

@@ -75,3 +75,9 @@ SET steps = (
 WHERE key = %(run_key)s AND finished_at IS NULL
     AND steps @> jsonb_build_array(jsonb_build_object('id', %(step)s::text, 'status', 'waiting'))
 RETURNING true
+
+-- name: put_back
+-- A step's payment that came back from the payments topic.
+SELECT payment.recipient, data, payment.value
+FROM rflow.payments AS payment JOIN rflow.forgotten_payments AS lost USING (chain_id, sender, nonce)
+WHERE payment.run_key = %s AND payment.step = %s AND NOT released AND put_back

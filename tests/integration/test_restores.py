@@ -134,6 +134,26 @@ async def test_a_restore_under_a_running_runner_is_noticed_before_it_signs(bench
     assert chain.balance(BOB) == 3
 
 
+async def test_items_that_come_in_another_order_after_a_restore_are_not_paid_again(bench, chain, webhook):
+    await bench.stop()
+    options = {"rpc": chain.url, "more": f"signers: {{payer: {{private_key: '{chain.keys[1]}'}}}}"}
+    pay = f"send_transaction: {{network: main, signer: payer, to: '{BOB}', value: '${{{{ item }}}}'}}"
+    steps = f"[{{id: owed, http_call: {{url: URL}}}}, {{for_each: '${{{{ steps.owed.output.body }}}}', {pay}}}]"
+    bench.load(options, each=f"steps: {steps}")
+    [key] = await bench.add("each", {"id": 1})
+    dumped, webhook.reply = dump(bench.database.url), [10, 100]
+    bench.start()
+    await bench.reaches(key, "succeeded")
+    await bench.stop()
+    restore(bench.database.url, dumped)
+    webhook.reply = [10, 1000, 100]
+    bench.start()
+    await bench.holds("SELECT count(*) = 1 FROM rflow.restores")
+    await release(bench)
+    await bench.holds("SELECT count(*) = 1 FROM rflow.runs WHERE steps -> -1 ->> 'error' LIKE 'another payment was%'")
+    assert ((await bench.row(key))["steps"][-1]["index"], chain.balance(BOB)) == (1, 2 + 110)
+
+
 async def test_with_the_topics_lost_too_the_nonce_shows_it_and_a_person_decides(bench, chain, project):
     await bench.stop()
     delete_topics(bench.kafka.settings.bootstrap, f"rflow.{bench.name}.")

@@ -17,6 +17,7 @@ from rflow.sinks.engine.inputs import Context, Inputs, quoted
 from rflow.sinks.engine.progress import Run, awaited_events
 from rflow.sinks.engine.retries import FOR_A_DAY
 from rflow.sinks.payments.describing import describe_payment
+from rflow.sinks.payments.errors import Deferred
 from rflow.sinks.payments.orders import Order, Pending
 from rflow.sinks.steps.send_transaction.checks import SendTransactionShape, read_send
 
@@ -46,6 +47,8 @@ class SendTransactionStep(SendTransaction, StepAction):
     async def prepare(self, attempt: Attempt, effects: "Effects") -> StepResult | None:
         """Follows the step's payment if it has one. Otherwise it applies the rule against paying for the past."""
         assert effects.payments, "a step's signer is one of the project's"
+        if await _paid_for_forgotten_item(attempt, effects):
+            return None  # so that `execute` can compare today's item with it
         if answer := await attempt.in_time(effects.payments.follow(attempt.run.key, attempt.label, self.wait_for)):
             return _result(answer)
         _check_names_its_block(attempt.run)
@@ -75,6 +78,11 @@ class SendTransactionStep(SendTransaction, StepAction):
         async def pay(effects: "Effects") -> StepResult:
             assert effects.payments, "a step's signer is one of the project's"
             order = self._order(attempt, inputs, await effects.earliest_block(attempt.run, inputs["network"]))
+            if await _paid_for_forgotten_item(attempt, effects) not in (None, (order.to, order.data, order.value)):
+                raise Deferred(
+                    "another payment was made for this item before the database went back, so the list has changed "
+                    "and its items could be paid twice or not at all. See `rflow recover`, then cancel the run"
+                )
             return _result(await attempt.in_time(effects.payments.advance(order)))
 
         return await attempt.perform(pay)
@@ -100,6 +108,17 @@ class SendTransactionStep(SendTransaction, StepAction):
             earliest_block=earliest_block,
             epoch=run.epoch,
         )
+
+
+async def _paid_for_forgotten_item(attempt: Attempt, effects: "Effects") -> tuple[str, bytes, int] | None:
+    """An item is known by its place. After a restore, only a list that comes from the events is sure to be the same."""
+    items = attempt.step.for_each
+    if items is None or all(path[0] in ("trigger", "events") for path in items.paths):
+        return None
+    from rflow.sinks.recovery.doubts import paid_before_restore
+
+    async with effects.database.connection() as conn:
+        return await paid_before_restore(conn, attempt.run.key, attempt.label)
 
 
 def _result(answer: Any) -> StepResult:
