@@ -1,20 +1,8 @@
 """Whole runs of the event trigger on anvil: depth, reorgs, throttles, and a project that changes."""
 
-import pytest
-
 from tests.harness.projects import ALICE, notify, outlast_grace, project_text, reached, start_ready
 
 ROWS = "SELECT value FROM rflow_indexer_rflow_idx_token.transfer ORDER BY block_number"
-
-
-@pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
-def token(chain):
-    return chain.deploy("Token")
 
 
 def workflow(name, extra="", handlers=""):

@@ -17,11 +17,6 @@ POOLS = f'abi: "{artifact_path("Pool")}", factory: {{ contract: Factory, event: 
 
 
 @pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
 def gateway(chain, cleanup):
     """Stands before anvil. `gateway.on_logs(filter)` may give the fields of another answer to `eth_getLogs`."""
     made = SimpleNamespace(chain_id=chain.chain_id, on_logs=lambda wanted: None)

@@ -31,11 +31,6 @@ def connect(*urls, chain_id=31337, **options):
 
 
 @pytest.fixture
-def chain(anvil):
-    return anvil()
-
-
-@pytest.fixture
 async def gateway(chain):
     """`gateway(fault)` passes each request on to anvil, unless `fault(request)` gives a response."""
     async with AsyncExitStack() as stack:

@@ -34,9 +34,8 @@ async def events_of(project, workflow, last):
         return [whole_event_of(each, source.event.typed(each.args)) async for found, _ in segments for each in found]
 
 
-async def test_only_a_call_that_the_chain_has_and_the_workflow_watches_is_paid_for(servers, database_url, anvil):
-    chain = anvil()
-    token, sender = chain.deploy("Token"), chain.accounts[0]
+async def test_only_a_call_that_the_chain_has_and_the_workflow_watches_is_paid_for(servers, database_url, chain, token):
+    sender = chain.accounts[0]
     chain.rpc("anvil_setCode", PAYER, f"0x{'6000' * 4}3473{BOB[2:]}5af100")
     chain.send(token, "mint", ALICE, 5)
     chain.send(token, "mint", ALICE, 6, sender=chain.accounts[2])

@@ -125,8 +125,7 @@ def send(chain, to, data="0x", value=0, gas=500_000):
     return chain.rpc("eth_sendTransaction", fields)
 
 
-async def test_a_node_with_fewer_methods_gives_the_same_calls_however_deep_they_nest(anvil):
-    chain = anvil()
+async def test_a_node_with_fewer_methods_gives_the_same_calls_however_deep_they_nest(chain):
     install(chain, {NESTER: f"0x{'6000' * 5}305af100", DOOMED: f"0x73{BOB[2:]}ff"})
     chain.automine(False)
     hashes = [send(chain, NESTER, gas=29_000_000), send(chain, DOOMED, value=7, gas=100_000), send(chain, BOB)]
@@ -150,8 +149,7 @@ async def test_a_node_with_fewer_methods_gives_the_same_calls_however_deep_they_
         assert {"debug_traceBlockByNumber", "eth_getBlockReceipts"} <= {method for method, _ in gateway.requests}
 
 
-def test_a_failed_call_a_call_through_a_proxy_and_a_contracts_ether_fire_once(project, anvil, webhook, eventually):
-    chain = anvil()
+def test_a_failed_call_a_call_through_a_proxy_and_a_contracts_ether_fire_once(project, chain, webhook, eventually):
     vault = chain.deploy("Vault")
     proxy_code = f"0x363d3d373d3d3d363d73{vault.address[2:]}5af43d82803e903d91602b57fd5bf3"
     install(chain, {PROXY: proxy_code, PAYER: f"0x{'6000' * 4}3473{BOB[2:]}5af100"})

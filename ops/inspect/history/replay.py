@@ -10,6 +10,7 @@ import msgspec
 from rflow.clients.lists import refresh
 from rflow.clients.postgres import fetch_all, fetch_value
 from rflow.clients.rpc import Rpc
+from rflow.clients.tokens import recall
 from rflow.errors import PermanentError, TransientError, UserError
 from rflow.indexer.replay import read_range
 from rflow.ops.inspect.history.topics import LogTopic, open_topic
@@ -71,6 +72,7 @@ async def replay(services: Services, workflow: Workflow, ranges: Ranges, waits: 
     project = confined(services.project, workflow, ranges, waits)
     async with services.database.connection() as conn:
         await refresh(conn, project.lists)
+        await recall(conn, project.address_book)
     pipeline = Pipeline(project)
     for network, (first, last) in ranges.items():
         await _Network(services, project, pipeline, network, first, last).feed()

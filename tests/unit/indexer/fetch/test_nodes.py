@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from rflow.abi import builtin_abi
 from rflow.errors import PermanentError
 from rflow.indexer.chain import Span
 from rflow.indexer.fetch.ranges import Pace
@@ -217,6 +218,16 @@ async def test_odd_logs_count_for_ordinals_and_none_stops_the_stream(chain, inde
     assert (type(undecoded), undecoded.id[-2:], undecoded.raw.data) == (Undecoded, ":2", "0x")
     assert (flawed.id[-2:], flawed.flaw, flawed.raw.topics) == (":3", "dirty padding masked", list(dirty.topics))
     assert caplog.text.count("emits Transfer with 4 topics") == 1
+
+
+async def test_both_layouts_of_an_event_are_read_and_a_third_is_set_aside(chain, index):
+    added = builtin_abi("safe").event("AddedOwner").topic0
+    chain.mine(Emit(TOKEN, (added,), word(13)), Emit(TOKEN, (added, word(14))), Emit(TOKEN, (added, word(1), word(2))))
+    safe = {"Safe": {"abi": "safe", "address": TOKEN}}
+    old, new, third = surviving(
+        (await index(workflows={"w": on("Safe", name="AddedOwner", start_block=0)}, contracts=safe)).main
+    )
+    assert (old.args, new.args, type(third)) == ({"owner": address(13)}, {"owner": address(14)}, Undecoded)
 
 
 async def test_a_log_of_several_sources_is_fetched_once_and_published_for_each(chain, index):
