@@ -114,10 +114,11 @@ class CanonicalityCheck:
             )
         try:
             is_there = await self._is_in(block, event, receipt, chain, since)
-        except Unsettled:
-            if not young:
-                raise
-            is_there = False
+        except Unsettled:  # the node has the block, but not yet its receipts or traces
+            chain.try_another_endpoint(asked_at)
+            if young:
+                return None
+            raise
         if is_there:
             if order.max_age_seconds is not None and event["block_timestamp"] > int(block.timestamp, 16):
                 raise TransientError(f"nothing was sent: block {block.height} is older than the run's trigger says")

@@ -99,6 +99,9 @@ WHERE = "where: '${{ event.tx.value > 0 }}'"
         (EVENT, say("trigger.tx.from"), [True]),
         (EVENT, say("trigger['tx']['from']"), [True]),
         (EVENT, say("trigger.tx"), [True]),
+        (EVENT, say("tx_url(trigger)"), [False]),
+        (listing("any"), f"{say('item.tx.from')}, for_each: '${{{{ [events.b] }}}}'", [False, True]),
+        (listing("any"), say("[each.tx.from for each in [events.a]]"), [True, False]),
         (EVENT, f"{say('item')}, for_each: '${{{{ [trigger.tx.from] }}}}'", [True]),
         (EVENT, "delay: 1s, if: '${{ trigger.tx.value > 0 }}'", [True]),
         (
