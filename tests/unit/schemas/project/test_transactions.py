@@ -100,6 +100,13 @@ WHERE = "where: '${{ event.tx.value > 0 }}'"
         (EVENT, say("trigger['tx']['from']"), [True]),
         (EVENT, say("trigger.tx"), [True]),
         (EVENT, say("tx_url(trigger)"), [False]),
+        (EVENT, f"{WAIT}, for_each: [1]}}, {{{say('steps.next.output[0].tx.from')}", [False, True]),
+        (EVENT, f"{WAIT}, for_each: [1]}}, {{{say('[each.tx for each in steps.next.output]')}", [False, True]),
+        (
+            EVENT,
+            f"{WAIT}, for_each: [1]}}, {{{say('item.tx')}, for_each: '${{{{ steps.next.output }}}}'",
+            [False, True],
+        ),
         (listing("any"), f"{say('item.tx.from')}, for_each: '${{{{ [events.b] }}}}'", [False, True]),
         (listing("any"), say("[each.tx.from for each in [events.a]]"), [True, False]),
         (EVENT, f"{say('item')}, for_each: '${{{{ [trigger.tx.from] }}}}'", [True]),
