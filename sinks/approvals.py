@@ -74,13 +74,26 @@ def command_target(short_id: str, step: str, needs_step: bool) -> str:
 
 
 async def ask(database: Database, asking: Asking, message: str, seconds: float) -> Request:
-    """Stores the request if it is new, times it out if it is due, and returns it as it stands."""
+    """Stores the request if it is new."""
     text = printable(message[:LONGEST_MESSAGE].replace("\n", " "))
     params = vars(asking) | {"run_id": run_id(asking.run_key), "message": text, "seconds": seconds}
     async with database.connection() as conn:
         await conn.execute(SQL["ask"], params)
         [row] = await fetch_dicts(conn, SQL["requests"] + SQL["this_one"], params)
     return msgspec.convert(row, Request)
+
+
+async def standing(database: Database, asking: Asking) -> Request | None:
+    """Times the request out if it is due, and returns it. None if it has not been made."""
+    async with database.connection() as conn:
+        await conn.execute(SQL["time_out"], vars(asking))
+        rows = await fetch_dicts(conn, SQL["requests"] + SQL["this_one"], vars(asking))
+    return msgspec.convert(rows[0], Request) if rows else None
+
+
+async def was_asked(database: Database, run_key: str, step: str) -> bool:
+    async with database.connection() as conn:
+        return bool(await fetch_all(conn, SQL["was_asked"], [run_key, step]))
 
 
 async def note_announced(database: Database, asking: Asking) -> None:

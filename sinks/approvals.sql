@@ -1,9 +1,17 @@
 -- name: ask
--- Stores a new request, or times out one that is due.
-INSERT INTO rflow.approvals AS request (run_key, step, asked_at, run_id, message, expires_at)
+-- Stores a new request.
+INSERT INTO rflow.approvals (run_key, step, asked_at, run_id, message, expires_at)
 VALUES (%(run_key)s, %(step)s, %(asked_at)s, %(run_id)s, %(message)s, now() + make_interval(secs => %(seconds)s))
-ON CONFLICT (run_key, step, asked_at) DO UPDATE SET decision = 'timed out', decided_at = now()
-WHERE request.decision IS NULL AND request.expires_at <= now()
+ON CONFLICT DO NOTHING
+
+-- name: time_out
+-- Rejects a request whose time is up.
+UPDATE rflow.approvals SET decision = 'timed out', decided_at = now()
+WHERE (run_key, step, asked_at) = (%(run_key)s, %(step)s, %(asked_at)s) AND decision IS NULL AND expires_at <= now()
+
+-- name: was_asked
+-- Whether a step has ever asked.
+SELECT true FROM rflow.approvals WHERE run_key = %s AND step = %s LIMIT 1
 
 -- name: requests
 -- Requests with their place among those of their run; one of the two conditions below follows it.

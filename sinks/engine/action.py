@@ -81,6 +81,10 @@ class StepAction(ActionSpec):
         """Called before `render`, in real runs only. A result ends the attempt with no expression evaluated."""
         return None
 
+    async def has_begun(self, attempt: "Attempt", effects: "Effects") -> bool:
+        """Whether the step had passed its `if` before a retry or a restore took its entry. It is then not skipped."""
+        return False
+
     def state_keys(self, context: Context) -> list[str]:
         """The keys of `state` that `render` reads, besides those that its expressions name."""
         return []

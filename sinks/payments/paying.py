@@ -102,6 +102,10 @@ class Payments:
         except Overtaken:
             return AT_ONCE
 
+    async def forgotten_steps(self, run_key: str) -> set[str]:
+        """The steps at which the run paid before a restore. It waits until any restore has been noticed."""
+        return await self._guard.forgotten_steps(run_key) if self._guard else set()
+
     async def monitor(self) -> None:
         """Follows every stored payment until it is settled, whatever became of its run. Cancel it to stop."""
         monitors = [TransactionMonitor(tracker, self._signers, self._keys) for tracker in self._trackers.values()]

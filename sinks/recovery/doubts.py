@@ -13,6 +13,8 @@ from rflow.sinks.recovery.audit import CAUSE
 
 SQL = named_sql(__file__)
 
+PaidItem = tuple[int, str, bytes, int]  # its index, and the address, data and value of its payment
+
 REASON = "it may have been paid before the database went back. Decide with `rflow recover --pay` or `--paid`"
 
 
@@ -26,10 +28,14 @@ async def hold_if_doubtful(conn: Connection, order: Order, chain_id: int, sender
             await conn.execute(SQL["add"], params | {"restore": restore, "evidence": evidence})
 
 
-async def paid_before_restore(conn: Connection, run_key: str, step: str) -> tuple[str, bytes, int] | None:
-    """The address, data and value of the step's payment, if that was forgotten and has been put back."""
-    rows = await fetch_all(conn, SQL["put_back"], [run_key, step])
-    return next(((to, bytes(data), int(value)) for to, data, value in rows), None)
+async def forgotten_steps(conn: Connection, run_key: str) -> set[str]:
+    return {step for (step,) in await fetch_all(conn, SQL["forgotten_steps"], [run_key])}
+
+
+async def next_forgotten_item(conn: Connection, run_key: str, step: str, index: int) -> PaidItem | None:
+    """The first payment that was put back for this item or a later one."""
+    rows = await fetch_all(conn, SQL["next_item"], [run_key, step, index])
+    return next(((at, to, bytes(data), int(value)) for at, to, data, value in rows), None)
 
 
 async def undecided(conn: Connection) -> list[dict[str, Any]]:

@@ -76,8 +76,14 @@ WHERE key = %(run_key)s AND finished_at IS NULL
     AND steps @> jsonb_build_array(jsonb_build_object('id', %(step)s::text, 'status', 'waiting'))
 RETURNING true
 
--- name: put_back
--- A step's payment that came back from the payments topic.
-SELECT payment.recipient, data, payment.value
-FROM rflow.payments AS payment JOIN rflow.forgotten_payments AS lost USING (chain_id, sender, nonce)
-WHERE payment.run_key = %s AND payment.step = %s AND NOT released AND put_back
+-- name: forgotten_steps
+-- The steps of a run whose payments, or those of their items, a restore lost.
+SELECT DISTINCT split_part(step, '#', 1) FROM rflow.forgotten_payments WHERE run_key = %s
+
+-- name: next_item
+-- The first payment that came back from the payments topic for a step's items from an index on.
+SELECT index, payment.recipient, data, payment.value
+FROM rflow.forgotten_payments AS lost JOIN rflow.payments AS payment USING (chain_id, sender, nonce),
+    LATERAL (SELECT nullif(split_part(lost.step, '#', 2), '')::integer AS index) AS item
+WHERE lost.run_key = %s AND split_part(lost.step, '#', 1) = %s AND index >= %s AND put_back AND NOT released
+ORDER BY index LIMIT 1

@@ -18,6 +18,7 @@ from rflow.errors import PermanentError, TransientError
 from rflow.runtime import health
 from rflow.runtime.tasks import is_set_within, together
 from rflow.schemas.project import Project
+from rflow.sinks.payments.errors import Deferred
 from rflow.sinks.payments.orders import Order
 from rflow.sinks.recovery import doubts, nonces, payments_topic
 from rflow.sinks.recovery.audit import open_audit
@@ -73,6 +74,12 @@ class RestoreGuard:
         self._published[tx_hash] = None
         if len(self._published) > REMEMBERED_HASHES:
             self._published.popitem(last=False)
+
+    async def forgotten_steps(self, run_key: str) -> set[str]:
+        if not await self._audited(REQUEST_SECONDS):
+            raise Deferred(f"it waits for {self._kafka.topics.payments}, to check that the database has not gone back")
+        async with self._database.connection() as conn:
+            return await doubts.forgotten_steps(conn, run_key)
 
     async def _serve(self, rpcs: Mapping[str, Rpc]) -> None:
         await together([self._keep_auditing(), self._compare_every_nonce(rpcs)])

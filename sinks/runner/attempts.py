@@ -105,7 +105,7 @@ class Attempts:
         context = await self.context(step, entry, locked)
         attempt = _LiveAttempt(self._effects.project, self._workflow, self._run, step, entry, self._effects)
         try:
-            if not begun and not (await self._is_signed(step, entry) or passes(step, entry, context)):
+            if not begun and not (await self._has_begun(attempt) or passes(step, entry, context)):
                 return StepOutcome(replace(entry, status=StepStatus.SKIPPED, finished_at=entry.started_at))
             if not begun and _is_announced(step):
                 return StepOutcome(entry)
@@ -131,10 +131,13 @@ class Attempts:
             return StepOutcome(entry, seconds)
         return StepOutcome(replace(entry, status=StepStatus.FAILED, finished_at=datetime.now(UTC)))
 
-    async def _is_signed(self, step: Step, entry: JournalEntry) -> bool:
-        """A retried run has lost the entry of a payment that is under way, and its `if` must not skip that payment."""
-        paying = step.action.pays and step.condition is not None
-        return paying and await has_signed(self._effects.database, self._run.key, entry.id)
+    async def _has_begun(self, attempt: Attempt) -> bool:
+        """A retried run has lost the entry of a payment or an approval, and its `if` must not skip that now."""
+        if attempt.step.condition is None:
+            return False
+        if attempt.step.action.pays:
+            return await has_signed(self._effects.database, self._run.key, attempt.label)
+        return await action_of(attempt.step).has_begun(attempt, self._effects)
 
     def _outcome(self, entry: JournalEntry, result: StepResult) -> StepOutcome:
         match result:

@@ -125,7 +125,7 @@ class _Execution:
         """Begins a `for_each` step, takes its next item, or ends it."""
         if self._items is None or self._items.step != step.label:
             self._items = StoredItems(self._effects.database, self._run.key, step.label)
-        if (begun := self._run.entry(step.label)) is None:
+        if (begun := self._run.entry(step.label)) is None or begun.item_count is UNSET:
             return await self._begin_items(step, blank, self._items)
         if (item := await self._items.current()) is None:
             return await self._end_items(step, begun, self._items)

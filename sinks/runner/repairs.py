@@ -83,7 +83,8 @@ async def _move(conn: Connection, project: Project, alike: dict[str, Any]) -> No
     assert project.kinds, "a project is loaded with its kinds"
     earlier = await fetch_value(conn, SQL["definition"], [alike["version"]])
     pairing = pair_steps(earlier, workflow, Handler(alike["handler"]), list(project.kinds.steps))
-    labels = pairing.relabel(alike["finished"], alike["paying"], alike["repeating"])
+    deeds = {"repeating": "begun its items", "unapproved": "not been approved", "paying": "signed a payment"}
+    labels = pairing.relabel(alike["finished"], {label: deed for key, deed in deeds.items() for label in alike[key]})
     params = {
         "keys": alike["keys"],
         "workflow": workflow.name,

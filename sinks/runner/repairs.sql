@@ -29,9 +29,13 @@ SELECT workflow, version, handler, unmatched, step_names, runner IS NOT NULL AS 
         ORDER BY 1
     ) AS paying,
     ARRAY(SELECT DISTINCT step FROM rflow.run_items WHERE run_key = run.key ORDER BY 1) AS repeating,
+    ARRAY(
+        SELECT split_part(step, '#', 1) FROM rflow.approvals WHERE run_key = run.key
+        GROUP BY step HAVING NOT bool_or(decision IS NOT DISTINCT FROM 'approved') ORDER BY 1
+    ) AS unapproved,
     array_agg(key ORDER BY sequence) AS keys
 FROM rflow.runs AS run WHERE key = ANY(%(keys)s::text[])
-GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9 ORDER BY min(sequence)
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 ORDER BY min(sequence)
 
 -- name: definition
 -- A workflow as it was written.

@@ -33,21 +33,18 @@ class Pairing:
     gone: Sequence[WrittenStep]
     added: Sequence[WrittenStep]
 
-    def relabel(
-        self, finished: Mapping[str, str], paying: Collection[str], repeating: Collection[str] = ()
-    ) -> dict[str, str]:
+    def relabel(self, finished: Mapping[str, str], fixed: Mapping[str, str]) -> dict[str, str]:
         """Returns today's label for each finished step. `finished` has their kinds, by label.
 
-        `paying` has the labels under which the run has a payment. Kafka has those labels too, so they must not change.
-        Nor must those in `repeating`, under which it has stored items.
+        `fixed` has the labels that must not change, since something outside the journal has them. It says what each
+        of those steps has done.
         """
         today = {label: new.labels[0] for old, new in self.pairs for label in old.labels}
-        for label in sorted({*paying, *repeating}):
+        for label, deed in sorted(fixed.items()):
             if today.get(label) != label:
-                deed = "signed a payment" if label in paying else "begun its items"
                 raise UserError(f"its step {label} has {deed}, and has since been moved, renamed or removed")
         # An item that has ended may still be in the journal, and so may the record of the channels that it has reached.
-        today |= {label: label for label in finished if label.partition("#")[0] in repeating}
+        today |= {label: label for label in finished if label.partition("#")[0] in fixed}
         for label, kind in finished.items():
             if label not in today and any(step.kind == kind for step in self.added):
                 raise UserError(

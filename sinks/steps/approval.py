@@ -13,10 +13,12 @@ from rflow.schemas.project.loader.scopes import optional_value, without_secrets
 from rflow.schemas.project.loader.sections import Apart, Section, optional, required
 from rflow.schemas.project.loader.step_kind import StepKind, StepPlace
 from rflow.schemas.project.loader.values import Duration
+from rflow.schemas.project.workflows import Handler
 from rflow.sinks.engine.action import Attempt, Done, Sleep, StepAction, StepResult
 from rflow.sinks.engine.inputs import Context, Inputs
 from rflow.sinks.engine.messages import parts_of, read_channels, send
 from rflow.sinks.engine.retries import FOR_A_DAY
+from rflow.sinks.payments.errors import Deferred
 
 if TYPE_CHECKING:
     from rflow.sinks.engine.effects import Effects
@@ -69,6 +71,26 @@ class Approval(StepAction):
     def messages(self, inputs: Inputs) -> list[str]:
         return [inputs["message"]]
 
+    async def has_begun(self, attempt: Attempt, effects: "Effects") -> bool:
+        from rflow.sinks import approvals
+
+        return await approvals.was_asked(effects.database, attempt.run.key, attempt.label)
+
+    async def prepare(self, attempt: Attempt, effects: "Effects") -> StepResult | None:
+        """A request that has been sent only waits for its answer, whatever has become of the values in its message."""
+        from rflow.sinks import approvals
+
+        asking = approvals.Asking(attempt.run.key, attempt.label, attempt.entry.started_at)
+        if (request := await approvals.standing(effects.database, asking)) is None:
+            return None
+        if request.decision is None or request.decided_at is None:
+            return Sleep(request.seconds_left) if request.announced else None
+        is_approved = request.decision is approvals.Decision.APPROVED
+        await _check_against_forgotten(attempt, effects, is_approved=is_approved, is_repeated=request.times_asked > 1)
+        if not is_approved:
+            raise PermanentError(request.verdict)
+        return Done({"by": request.decided_by, "at": int(request.decided_at.timestamp()), "reason": request.reason})
+
     async def execute(self, attempt: Attempt, inputs: Inputs) -> StepResult:
         return await attempt.perform(partial(self._ask, attempt, cast(_ApprovalInputs, inputs)))
 
@@ -79,19 +101,37 @@ class Approval(StepAction):
         asking = approvals.Asking(run.key, attempt.label, attempt.entry.started_at)
         text = attempt.project.redactor.text(inputs["message"])
         request = await approvals.ask(effects.database, asking, text, self.wait_seconds)
-        if request.decision is approvals.Decision.APPROVED and request.decided_at:
-            return Done({"by": request.decided_by, "at": int(request.decided_at.timestamp()), "reason": request.reason})
-        if request.decision:
-            raise PermanentError(request.verdict)
-        if not request.announced:
-            # The command comes first, so that no cut loses it and no stranger's text can pose as it.
-            parts = (MessagePart(f"{request.instruction}\n", trusted=True), *inputs.parts)
-            label = attempt.label + (f" again {request.times_asked - 1}" if request.times_asked > 1 else "")
-            message = Message(attempt.project.name, run.workflow, run.key, label, parts)
-            if isinstance(queued := await send(attempt, self.channels, message, effects), Sleep):
-                return Sleep(min(queued.seconds, request.seconds_left), queued.reason)
-            await approvals.note_announced(effects.database, asking)
+        # The command is the first line, so that no cut loses it. A stranger's text cannot begin a line like it.
+        quoted = (part if part.trusted else MessagePart(" ".join(part.text.splitlines())) for part in inputs.parts)
+        parts = (MessagePart(f"{request.instruction}\n", trusted=True), *quoted)
+        label = attempt.label + (f" again {request.times_asked - 1}" if request.times_asked > 1 else "")
+        message = Message(attempt.project.name, run.workflow, run.key, label, parts)
+        if isinstance(queued := await send(attempt, self.channels, message, effects), Sleep):
+            return Sleep(min(queued.seconds, request.seconds_left), queued.reason)
+        await approvals.note_announced(effects.database, asking)
         return Sleep(request.seconds_left)
+
+
+async def _check_against_forgotten(
+    attempt: Attempt, effects: "Effects", *, is_approved: bool, is_repeated: bool
+) -> None:
+    """A restore can lose the first answer. The opposite one would then both pay and refund."""
+    if (
+        not (effects.payments and attempt.workflow.pays)
+        or attempt.step.continue_on_error
+        or (is_approved and is_repeated)
+    ):
+        return
+    handlers = attempt.workflow.handlers
+    own = next(steps for steps in handlers.values() if any(step is attempt.step for step in steps))
+    on_failure = handlers.get(Handler.ON_FAILURE, ())
+    others = (on_failure if own is not on_failure else ()) if is_approved else own
+    unreached = {step.label for step in others if attempt.run.entry(step.label) is None}
+    if paid := sorted(unreached & await effects.payments.forgotten_steps(attempt.run.key)):
+        raise Deferred(
+            f"the run paid at {paid[0]} before the database went back, so its first answer was the opposite of this "
+            "one. Cancel the run, and to be asked again retry it"
+        )
 
 
 KIND = StepKind("approval", "Waits for a person to approve the run.", ApprovalShape, action=Approval)

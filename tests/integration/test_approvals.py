@@ -8,7 +8,8 @@ from rflow.errors import UserError
 from rflow.sinks import approvals
 from rflow.sinks.approvals import Decision
 from rflow.sinks.runner.control import retry_runs
-from tests.harness.runner import transfer
+from rflow.sinks.runner.repairs import RunSelection, retry_selected
+from tests.harness.runner import project_of, transfer
 
 ASK = "approval: {channel: hook, message: 'Pay ${{ trigger.args.value }}?'}"
 DONE = "{notify: {channel: hook, message: done}}"
@@ -57,6 +58,30 @@ async def test_a_rejection_or_a_timeout_fails_the_step_and_a_retry_asks_anew(ben
     assert len(set(webhook.keys)) == len(webhook.keys)
     assert "done" not in webhook.messages
     await answer(bench, key, step="steps[0]")
+    await bench.reaches(key, "succeeded")
+
+
+async def test_what_a_request_read_may_expire_without_skipping_it_or_losing_its_answer(bench, webhook):
+    def steps(label):
+        ask = "approval: {channel: hook, message: '${{ default(state.q, 0) }} ${{ state.r }}'}"
+        return f"steps: [{{id: {label}, if: '${{{{ default(state.q, 0) }}}}', {ask}}}, {DONE}]"
+
+    bench.load(w=steps("ask"), fill='steps: [{for_each: [q, r], set_state: {key: "${{ item }}", value: "a\\nb"}}]')
+    bench.start()
+    await bench.reaches(*await bench.add("fill"), "succeeded")
+    [key] = await bench.add("w")
+    await asked(bench, 1)
+    assert webhook.messages[0].splitlines()[1:] == ["a b a b"]
+    await answer(bench, key, Decision.REJECTED)
+    await bench.reaches(key, "failed")
+    await bench.sql("DELETE FROM rflow.state WHERE key = 'q' RETURNING 1")
+    async with bench.database.transaction() as conn:
+        renamed = await retry_selected(conn, RunSelection(key), project_of({"w": steps("other")}))
+        assert "its step ask has not been approved" in next(iter(renamed.refused))
+        await retry_runs(conn, [key])
+    await asked(bench, 2)
+    await bench.sql("DELETE FROM rflow.state RETURNING 1")
+    await answer(bench, key, step="ask")
     await bench.reaches(key, "succeeded")
 
 

@@ -87,6 +87,20 @@ async def test_outputs_that_are_too_large_together_fail_only_a_step_that_is_read
     assert "its items have run, but their outputs pass the limit" in (await bench.reaches(read, "failed"))["error"]
 
 
+async def test_a_list_that_fails_while_postgres_is_away_is_not_taken_for_an_empty_one(bench, monkeypatch):
+    answers = iter([True])
+
+    async def may_have_paid(*_):
+        return next(answers, False)
+
+    monkeypatch.setattr("rflow.sinks.runner.attempts.may_have_paid", may_have_paid)
+    pay = each("send_transaction: {network: main, signer: payer, to: '${{ item }}', value: 1}")
+    bench.load({"more": f"signers: {{payer: {{private_key: '{'1' * 64}'}}}}"}, w=f"steps: [{pay}]")
+    [key] = await bench.add("w", transfer(1, 5))
+    bench.start()
+    assert "`for_each` must be a list" in (await bench.reaches(key, "failed"))["error"]
+
+
 async def test_an_item_that_holds_a_secret_is_used_and_not_stored(bench, webhook):
     webhook.reply = {"tokens": [SECRET]}
     step = "{for_each: '${{ steps.a.output.body.tokens }}', " + POST + "}"

@@ -8,10 +8,11 @@ import pytest
 
 from rflow.ops.stack import programs
 from rflow.runtime import health
+from rflow.sinks import approvals
 from rflow.sinks.recovery.audit import open_audit
 from tests.harness import eventually
 from tests.harness.runner import BOB, Bench
-from tests.harness.services import delete_topics
+from tests.harness.services import delete_topics, sql
 
 PROJECT = """
 networks:
@@ -134,24 +135,51 @@ async def test_a_restore_under_a_running_runner_is_noticed_before_it_signs(bench
     assert chain.balance(BOB) == 3
 
 
-async def test_items_that_come_in_another_order_after_a_restore_are_not_paid_again(bench, chain, webhook):
+@pytest.mark.parametrize(("first", "second", "stops_at"), [([10, 100], [10, 1000, 100], 1), ([0, 110], [110], 0)])
+async def test_items_that_come_in_another_order_after_a_restore_are_not_paid_again(
+    bench, chain, webhook, first, second, stops_at
+):
     await bench.stop()
     options = {"rpc": chain.url, "more": f"signers: {{payer: {{private_key: '{chain.keys[1]}'}}}}"}
-    pay = f"send_transaction: {{network: main, signer: payer, to: '{BOB}', value: '${{{{ item }}}}'}}"
+    pay = "if: '${{ item > 0 }}', send_transaction: {network: main, signer: payer, value: '${{ item }}', "
+    pay += f"to: '{BOB}'}}"
     steps = f"[{{id: owed, http_call: {{url: URL}}}}, {{for_each: '${{{{ steps.owed.output.body }}}}', {pay}}}]"
     bench.load(options, each=f"steps: {steps}")
     [key] = await bench.add("each", {"id": 1})
-    dumped, webhook.reply = dump(bench.database.url), [10, 100]
+    dumped, webhook.reply = dump(bench.database.url), first
     bench.start()
     await bench.reaches(key, "succeeded")
     await bench.stop()
     restore(bench.database.url, dumped)
-    webhook.reply = [10, 1000, 100]
+    webhook.reply = second
     bench.start()
     await bench.holds("SELECT count(*) = 1 FROM rflow.restores")
     await release(bench)
-    await bench.holds("SELECT count(*) = 1 FROM rflow.runs WHERE steps -> -1 ->> 'error' LIKE 'another payment was%'")
-    assert ((await bench.row(key))["steps"][-1]["index"], chain.balance(BOB)) == (1, 2 + 110)
+    await bench.holds("SELECT count(*) = 1 FROM rflow.runs WHERE steps -> -1 ->> 'error' LIKE 'other payments were%'")
+    assert ((await bench.row(key))["steps"][-1]["index"], chain.balance(BOB)) == (stops_at, 2 + 110)
+
+
+async def test_an_approval_that_a_restore_lost_does_not_time_out_into_a_refund(bench, chain):
+    await bench.stop()
+    options = {"rpc": chain.url, "more": f"signers: {{payer: {{private_key: '{chain.keys[1]}'}}}}"}
+    pay = f"{{send_transaction: {{network: main, signer: payer, to: '{BOB}', value: 10}}}}"
+    bench.load(options, asks=f"steps: [{{approval: {{channel: log, message: m}}}}, {pay}]\non_failure: [{pay}]")
+    [key] = await bench.add("asks", {"id": 1})
+    bench.start()
+    await bench.holds("SELECT count(*) = 1 FROM rflow.approvals WHERE announced")
+    dumped = await asyncio.to_thread(dump, bench.database.url)
+    async with bench.database.transaction() as conn:
+        await approvals.decide(conn, key, None, approvals.Decision.APPROVED, "alice", None)
+    await bench.reaches(key, "succeeded")
+    await bench.stop()
+    restore(bench.database.url, dumped)
+    sql(bench.database.url, "UPDATE rflow.approvals SET expires_at = now()")
+    sql(bench.database.url, "UPDATE rflow.runs SET wake_at = now() WHERE workflow = 'asks'")
+    bench.start()
+    await bench.holds(
+        "SELECT count(*) = 1 FROM rflow.runs WHERE steps -> -1 ->> 'error' LIKE 'the run paid at steps[1]%'"
+    )
+    assert chain.balance(BOB) == 2 + 10
 
 
 async def test_with_the_topics_lost_too_the_nonce_shows_it_and_a_person_decides(bench, chain, project):

@@ -105,7 +105,9 @@ def _read(signer: Node, _: Section) -> KeySource:
     if not all((name + value).isprintable() for name, value in headers):
         node["headers"].mistake("must not hold a line break")
     url = parsed(node["url"], values.url) if node["url"].given else needed(None)
-    node.report.secrets.update(secrets.in_url(url), (value.split()[-1] for _, value in headers if value))
+    node.report.secrets.update(secrets.in_url(url))
+    for name, value in headers:
+        node.report.guessed_secrets.update(secrets.in_request(name, value.rpartition(" ")[2], name))
     return Remote(url, needed(address), headers, read_tls(node["tls"]) if node["tls"].given else None, shape.timeout)
 
 

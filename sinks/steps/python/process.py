@@ -63,12 +63,15 @@ class FunctionProcess:
             reply = self._exchange(request, deadline)
             while node and "rpc" in reply:
                 network, method, params = reply["rpc"]
-                reply = self._exchange(node(network, method, params, deadline - time.monotonic()), deadline)
+                reply = self._exchange(node(network, method, params or [], deadline - time.monotonic()), deadline)
         except TimeoutError:
             self.close()
             raise MayPass(f"{self._function} did not finish within {seconds:g}s, and was stopped") from None
         except (EOFError, OSError):
             raise MayPass(f"{self._function} {self._ending()}") from None
+        except BaseException:  # it is in the middle of this call, and would take the next one for an answer
+            self.close()
+            raise
         if "error" in reply:
             raise MayPass(f"{self._function} raised {shorten(reply['error'], LONGEST_ERROR)}")
         return reply["output"]

@@ -3,6 +3,8 @@
 import re
 from typing import TYPE_CHECKING, Any, Self
 
+from msgspec import UNSET
+
 from rflow.errors import PermanentError
 from rflow.expr import ADDRESS, ANY, BYTES32, NUMBER, Nullable, Record, Type, render
 from rflow.schemas.project import Project
@@ -23,6 +25,7 @@ from rflow.sinks.steps.send_transaction.checks import SendTransactionShape, read
 
 if TYPE_CHECKING:
     from rflow.sinks.engine.effects import Effects
+    from rflow.sinks.recovery.doubts import PaidItem
 
 _MINED = {"block_number": NUMBER, "block_hash": BYTES32, "gas_used": NUMBER, "status": ANY}
 RECEIPT = Record({"tx_hash": BYTES32, "nonce": NUMBER, "from": ADDRESS} | {k: Nullable(v) for k, v in _MINED.items()})
@@ -78,9 +81,10 @@ class SendTransactionStep(SendTransaction, StepAction):
         async def pay(effects: "Effects") -> StepResult:
             assert effects.payments, "a step's signer is one of the project's"
             order = self._order(attempt, inputs, await effects.earliest_block(attempt.run, inputs["network"]))
-            if await _paid_for_forgotten_item(attempt, effects) not in (None, (order.to, order.data, order.value)):
+            same = (attempt.entry.index, order.to, order.data, order.value)
+            if await _paid_for_forgotten_item(attempt, effects) not in (None, same):
                 raise Deferred(
-                    "another payment was made for this item before the database went back, so the list has changed "
+                    "other payments were made for these items before the database went back, so the list has changed "
                     "and its items could be paid twice or not at all. See `rflow recover`, then cancel the run"
                 )
             return _result(await attempt.in_time(effects.payments.advance(order)))
@@ -110,15 +114,15 @@ class SendTransactionStep(SendTransaction, StepAction):
         )
 
 
-async def _paid_for_forgotten_item(attempt: Attempt, effects: "Effects") -> tuple[str, bytes, int] | None:
+async def _paid_for_forgotten_item(attempt: Attempt, effects: "Effects") -> "PaidItem | None":
     """An item is known by its place. After a restore, only a list that comes from the events is sure to be the same."""
     items = attempt.step.for_each
-    if items is None or all(path[0] in ("trigger", "events") for path in items.paths):
+    if items is None or attempt.entry.index is UNSET or all(path[0] in ("trigger", "events") for path in items.paths):
         return None
-    from rflow.sinks.recovery.doubts import paid_before_restore
+    from rflow.sinks.recovery.doubts import next_forgotten_item
 
     async with effects.database.connection() as conn:
-        return await paid_before_restore(conn, attempt.run.key, attempt.label)
+        return await next_forgotten_item(conn, attempt.run.key, attempt.step.label, attempt.entry.index)
 
 
 def _result(answer: Any) -> StepResult:

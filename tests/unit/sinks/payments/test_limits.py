@@ -84,8 +84,11 @@ def test_a_mistake_in_a_signer_is_named(signer, complaint):
 
 
 def test_a_remote_signers_credentials_are_secrets():
-    headers = "{Authorization: Bearer t0kenOfTheSigner}"
+    headers = "{Authorization: Bearer t0kenOfTheSigner, X-Chain-Id: '8453', X-Network: mainnet-one}"
     remote = f"url: 'https://signer/v1/k3yInTheUrlsPath99', address: '{FRIEND}', headers: {headers}"
     project = load(signers=f"{{payer: {{remote: {{{remote}}}}}}}")
-    assert project.redactor.text("k3yInTheUrlsPath99 t0kenOfTheSigner") == "[secret] [secret]"
+    assert (
+        project.redactor.text("k3yInTheUrlsPath99 t0kenOfTheSigner 8453 mainnet-one")
+        == "[secret] [secret] 8453 mainnet-one"
+    )
     assert "k3y" not in repr(project.signers["payer"].key)

@@ -5,6 +5,8 @@ import textwrap
 import pytest
 
 from rflow.ops.fixtures.result import run_fixture
+from rflow.sinks.steps.python.finding import UserFunction
+from rflow.sinks.steps.python.process import FunctionProcess
 from tests.harness.project_files import load, refusal, workflow
 
 TRANSFER = "trigger: {args: {value: 5}}\n"
@@ -124,6 +126,15 @@ def test_test_runs_the_users_function_or_takes_a_stand_in(play):
     first, second, third = (step["output"] for step in run["steps"])
     assert (first["exact"], first["bytes"], str(first["half"]), second, third) == (2**256 + 2, "0x01", "0.5", 3, 7)
     assert len(first["key"]) >= 32
+
+
+def test_a_process_whose_call_broke_off_is_not_used_again(tmp_path):
+    (tmp_path / "risk.py").write_text("def ask(context): return context._line.exchange(b'{\"rpc\": [0, 0, 0]}')")
+    process = FunctionProcess(UserFunction(tmp_path, tmp_path / "risk.py", "risk", "ask"))
+    request = {"args": [], "idempotency_key": "", "run_key": "", "workflow": "", "networks": []}
+    with pytest.raises(ZeroDivisionError):
+        process.call(request, 60, lambda *_: 1 / 0)
+    assert not process.is_current
 
 
 def test_a_functions_failure_is_its_steps_error(play):
