@@ -13,7 +13,7 @@ from rflow.indexer.chain import Block
 from rflow.indexer.ports import Unsettled
 
 MOST_SINGLE_RECEIPTS = 2  # for more, one call for the whole block's is cheaper
-CALL_TRACER = {"tracer": "callTracer"}
+CALL_TRACER = {"tracer": "callTracer", "timeout": "100s"}  # geth would give up on a transaction after 5 s
 
 _NO_BLOCK = (Action.RETRY_SAME_RANGE, Action.SKIP_BLOCK)
 

@@ -100,5 +100,5 @@ def _at(value: Any, path: Sequence[str]) -> Iterator[str]:
             yield from _at(item, path[chosen:])
     elif path:
         yield from _at(value[path[0]], path[1:])
-    else:
-        yield value
+    elif (number := int(value, 0)) < 2**160:  # an address, or a bytes32 or a number that holds one
+        yield f"0x{number:040x}"

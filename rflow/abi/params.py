@@ -196,7 +196,8 @@ def _kind_and_bits(base: str) -> tuple[AbiKind, int]:
     fixed = _FIXED.fullmatch(base)
     if fixed and int(fixed[1]) in _BITS and int(fixed[2]) <= 80:
         return (AbiKind.UFIXED if base.startswith("u") else AbiKind.FIXED), int(fixed[1])
-    raise (UndefinedType if "." in base or base[:1].isupper() else UserError)(
+    is_compilers_own = "." in base or base[:1].isupper() or base == "decimal"  # the last is from older Vyper
+    raise (UndefinedType if is_compilers_own else UserError)(
         f"{brief(base)} is not an ABI type. Types are uintN, intN, address, bool, bytesN, bytes, string, "
         f"fixedMxN, ufixedMxN, function, tuples and arrays.{did_you_mean(base, _KINDS_AND_BITS)}"
     )

@@ -17,9 +17,13 @@ _BEFORE_AN_ABI = ("=", "default", "(")
 
 
 def script_document(text: str) -> dict[str, object]:
-    """The arrays by the names of their constants, in the form in which a compiler lists several contracts."""
+    """The arrays by the names of their constants, in the form in which a compiler lists several contracts.
+
+    One that is computed, as by Ponder's `mergeAbis([a, b])`, is left out.
+    """
     tokens = (token for token in _TOKEN.findall(text) if not token.startswith(("//", "/*")))
     contracts = {}
+    problem = "it has no array, such as `export const abi = [...]`"
     name = previous = "default"
     for token in tokens:
         if previous in _DECLARING:
@@ -28,10 +32,10 @@ def script_document(text: str) -> dict[str, object]:
             try:
                 contracts[name] = {"abi": json.loads(_as_json(tokens))}
             except (ValueError, RecursionError):
-                raise UserError(f"the array {name} holds more than plain values; export the ABI as JSON") from None
+                problem = f"the array {name} holds more than plain values; export the ABI as JSON"
         previous = token
     if not contracts:
-        raise UserError("it has no array, such as `export const abi = [...]`")
+        raise UserError(problem)
     return {"contracts": contracts}
 
 

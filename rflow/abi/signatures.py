@@ -16,6 +16,12 @@ Definitions = Mapping[str, Sequence[str]]  # the tokens that the name of a struc
 _TOKEN = re.compile(r"[A-Za-z0-9_$]+(?:\.[A-Za-z0-9_$]+)*|\[[^\[\]]*\]|\S")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _DEFINITION = re.compile(r"(struct|enum)\s+([\w$.]+)\s*\{([^{}]*)\}|type\s+([\w$.]+)\s+is\s+(\w+)")
+_OTHER_SPELLINGS = (
+    (re.compile(r"\bindex_topic_[123]\b"), "indexed"),  # as Etherscan shows an event
+    (re.compile(r"\b(\w+): *indexed\(([\w\[\]]+)\)"), r"\2 indexed \1"),  # Vyper's
+    (re.compile(r"\b(\w+): *([\w\[\]]+)"), r"\2 \1"),
+    (re.compile(r"@\d+ *$"), ""),  # a gas limit, which ethers allows
+)
 _KINDS = ("event", "function", "error", "constructor", "fallback", "receive")
 _MUTABILITIES = ("pure", "view", "payable", "nonpayable")
 _FUNCTION_WORDS = (*_MUTABILITIES, "constant", "external", "public", "virtual", "override", "returns")
@@ -57,6 +63,8 @@ def read_signature(text: str, definitions: Definitions) -> dict[str, Any]:
 
     With no keyword it is an event, unless `view`, `returns`, a second list of types or the like follows the arguments.
     """
+    for pattern, plain in _OTHER_SPELLINGS:
+        text = pattern.sub(plain, text)
     return _Parser(text, definitions).entry()
 
 

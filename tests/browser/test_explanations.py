@@ -115,7 +115,7 @@ def test_each_step_says_what_it_did_or_awaits_and_keeps_no_secret(page, scene):
     for workflow, expected in {
         "pager": {"channel": "down", "message": "paused; say [secret] or [secret]"},
         "waiter": {"awaits": "Vault.Settled on fast", "trigger.args.user": ALICE},
-        "refund": {"token": "native currency", "amount": "777", "recipient": ALICE},
+        "refund": {"token": "native currency", "amount": "0.000000000000000777 ETH 777", "recipient": ALICE},
         "sleeper": {"delay": "3600 s"},
     }.items():
         page.goto(f"/#/run?key={key_of(scene, workflow)}")

@@ -11,6 +11,7 @@ from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.problems import Skipped
 
 _CHILD_NAMES = ("pool", "pair", "child", "proxy", "instance")
+_HOLD_AN_ADDRESS = ("bytes32", "uint160", "uint256")  # only where `child` names them
 _POSITION = re.compile(r"\[(\d{1,9})\]")
 
 
@@ -49,7 +50,8 @@ def _has(event: Event, path: str) -> bool:
             param = member.stored
         else:
             return False
-    return _item(param).kind is AbiKind.ADDRESS
+    item = _item(param)
+    return item.kind is AbiKind.ADDRESS or (item.type.partition("[")[0] in _HOLD_AN_ADDRESS and not item.hashed)
 
 
 def _item(param: Param) -> Param:

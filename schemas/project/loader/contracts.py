@@ -72,6 +72,10 @@ def _read(contract: Declared, networks: Collection[str], abis: AbiReader, scope:
     ContractShape.at(node)
     if node["abi"].given:
         contract.abi = node["abi"].attempt(lambda: abis.read(node["abi"], contract.name))
+    elif node["address"].given and "abi" not in node.entries():
+        contract.abi = Abi((), (), ())  # it names an address, as for a transaction's `to`
+    else:
+        node["abi"].mistake("is required. A built-in such as erc20, a path, a signature, or a list of these.")
     contract.homes = node.attempt(lambda: network_list(node["network"], networks)) or []
     if not node.entries().keys() & {"address", "factory"}:
         contract.emitters = {}  # only an ABI, for steps that say where to call

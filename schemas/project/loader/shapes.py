@@ -72,7 +72,7 @@ class FactoryShape(Section):
 
 
 class ContractShape(Section):
-    abi: Apart[str | list[Any]] = required("A built-in such as erc20, a path, a signature, or a list of these.")
+    abi: Apart[str | list[Any]] = optional("A built-in such as erc20, a path, a signature, or a list of these.")
     address: Apart[Names | int | dict[str, Names | int]] = optional(
         "Addresses, ${{ lists.NAME }}, a map by network, or any."
     )

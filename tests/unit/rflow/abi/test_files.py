@@ -260,3 +260,22 @@ def test_a_document_without_an_abi_says_what_it_holds(document, message):
 def test_start_up_does_not_import_the_slow_ethereum_libraries():
     code = "import sys, rflow.schemas.tables; print({'eth_abi', 'eth_utils', 'web3'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "Transfer (index_topic_1 address sender, index_topic_2 address to, uint256[] ids)",
+        "event Transfer(sender: indexed(address), to: indexed(address), ids: uint256[])",
+    ],
+)
+def test_etherscans_and_vypers_spellings_of_an_event(written):
+    [event] = parse_abi([written, "function pause() @29000"]).events
+    assert event.declaration == "event Transfer(address indexed sender, address indexed to, uint256[] ids)"
+
+
+def test_an_older_vypers_decimal_and_a_computed_array_spoil_only_themselves():
+    rate = {"type": "function", "name": "rate", "inputs": [], "outputs": [{"name": "", "type": "decimal"}]}
+    assert len(parse_abi([rate, "event Paused()"]).events) == 1
+    script = "const proxy = ['event Paused()'] as const;\nexport const all = mergeAbis([proxy, other]);"
+    assert script_document(script) == {"contracts": {"proxy": {"abi": ["event Paused()"]}}}
