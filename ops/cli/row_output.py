@@ -102,6 +102,8 @@ def csv_cell(value: object) -> str:
     match value:
         case None:
             return ""
+        case str() if value.isalnum():  # such as hex, which is most cells and needs no search
+            return value
         case bool() | dict() | list():
             text = json.dumps(numbers_as_text(value), ensure_ascii=False)
         case _:

@@ -88,7 +88,8 @@ class Trial:
         stateful = sum("window" in each["trigger"] for each in project.get("workflows", {}).values())
         spec = WorkerSpec(frozenset(Role), tuple(project["networks"]), False, default_workers(), stateful)
         spec = replace(spec, exported=spec.networks if project.get("exports") else ())
-        stages = ["supervisor", *(worker.name.replace("+streams", "") for worker in spec.by_process())]
+        workers = sorted(spec.by_process(), key=lambda worker: Role.RUNNER in worker.roles)  # it is forked last
+        stages = ["supervisor", *(worker.name.replace("+streams", "") for worker in workers)]
         return self.start([RFLOW, "run", "--http", "127.0.0.1:0"], stages, node_pid, **servers)
 
     def beside(self) -> "Trial":

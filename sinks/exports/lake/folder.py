@@ -65,6 +65,7 @@ class _Draft:
             self.writer.write_table(pa.concat_tables(self.pieces))
         self.pieces = []
         self.waiting_bytes = 0
+        pa.default_memory_pool().release_unused()
 
 
 def folder_of(source: Source, network: str) -> str:
