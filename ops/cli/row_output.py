@@ -14,7 +14,7 @@ from rflow.schemas.masking.redaction import printable
 MEASURED_ROWS = 1000
 MEASURED_CHARACTERS = 2**20
 
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # Where a spreadsheet may see a cell begin with a formula's sign, in its plain or full-width form. In many countries it
 # splits lines at `;`, whatever the quotes say.
 _IGNORED = r'[ "\x00-\x08\x0b\x0c\x0e-\x1f\xa0\u3000\ufeff]'

@@ -10,7 +10,7 @@ from rflow.ops.reloading import generations
 from rflow.ops.reloading.outline import Outline, SubscriptionOutline, WorkflowOutline, outline_of
 from rflow.schemas.keys import purpose_in
 from rflow.schemas.project import Project
-from rflow.schemas.project.exports import Export, event_label
+from rflow.schemas.project.exports import Export, FinalTopic, event_identities
 from rflow.schemas.project.subscriptions import Purpose
 
 SQL = named_sql(__file__)
@@ -67,18 +67,21 @@ async def consequences(conn: Connection, project: Project) -> list[Consequence]:
 
 
 async def _of_export(conn: Connection, export: Export) -> list[tuple[EditEffect, str]]:
-    place = {"name": export.name, "destination": str(export.destination)}
-    begun = {network: set(labels) for network, labels in await fetch_all(conn, SQL["exported"], place)}
+    stored = await fetch_all(conn, SQL["exported"], {"destination": str(export.destination)})
+    follows_renames = isinstance(export.destination, FinalTopic)
     effects = []
     for each in export.subscriptions:
-        labels = set(map(event_label, each.sources))
-        if labels & begun.get(each.network, set()):
+        begun = {label: identity for network, label, identity in stored if network == each.network}
+        events = event_identities(each)
+        known = set(begun.values()) if follows_renames else set()
+        added = sorted(label for label, identity in events.items() if label not in begun and identity not in known)
+        if len(added) < len(events):
             detail = f"what it has written of {each.network} stays as it is, and the edit counts for later blocks"
             effects.append((EditEffect.CHANGES, detail))
-        if (added := labels - begun.get(each.network, set())) and each.start != "latest":
-            start = "the first block" if each.start == "earliest" else f"block {each.start}"
-            detail = f"it writes {', '.join(sorted(added))} of {each.network} from {start}"
-            effects.append((EditEffect.CATCHES_UP, detail))
+        if added and (begun or each.start != "latest"):
+            words: dict[object, str] = {"earliest": "the first block", "latest": "the block at which it began"}
+            start = words.get(each.start, f"block {each.start}")
+            effects.append((EditEffect.CATCHES_UP, f"it writes {', '.join(added)} of {each.network} from {start}"))
     return effects
 
 

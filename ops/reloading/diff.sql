@@ -14,6 +14,6 @@ FROM rflow.cursors AS cursor
 SELECT workflow, count(*) FROM rflow.runs WHERE finished_at IS NULL GROUP BY workflow
 
 -- name: exported
--- The events that an export has begun to write to its destination, by network.
-SELECT network, ARRAY(SELECT jsonb_object_keys(checkpoint -> 'events')) FROM rflow.exports
-WHERE (name, destination) = (%(name)s, %(destination)s)
+-- The events that have been written to a destination, under any export's name.
+SELECT network, key, value ->> 'identity' FROM rflow.exports, jsonb_each(checkpoint -> 'events')
+WHERE destination = %(destination)s

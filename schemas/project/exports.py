@@ -1,11 +1,12 @@
 """The project's `exports`: which logs go to which topic or lake."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rflow.abi import Event, Invocation
 from rflow.errors import UserError
 from rflow.expr import Expression
+from rflow.schemas.keys import digest
 from rflow.schemas.project.subscriptions import Source, Subscription
 
 S3_SCHEME = "s3://"
@@ -78,7 +79,19 @@ class Export:
 
 def event_label(source: Source) -> str:
     """Names an event in an export's checkpoint. Unlike the source's id, it survives an edit of the addresses."""
-    return f"{source.contract}.{source.event.signature}"
+    return label_of(source.contract, source.event.signature)
+
+
+def label_of(contract: str, signature: str) -> str:
+    return f"{contract}.{signature}"
+
+
+def event_identities(subscription: Subscription) -> dict[str, str]:
+    """By `event_label`, a digest of what the event yields. It stays the same when its contract is renamed."""
+    ids: dict[str, set[str]] = {}
+    for source in subscription.sources:
+        ids.setdefault(event_label(source), set()).add(replace(source, contract="").plain_id)
+    return {label: digest(sorted(each))[:12] for label, each in ids.items()}
 
 
 def folder_name(event: Event) -> str:

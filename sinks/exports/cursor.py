@@ -9,34 +9,15 @@ from collections.abc import Mapping
 from enum import Enum
 
 import msgspec
-from msgspec import Struct
 
-from rflow.schemas.project.exports import event_label
+from rflow.schemas.project.exports import event_identities, event_label
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.records import Log, Transaction
+from rflow.sinks.exports.checkpoint import EventPosition, ExportCheckpoint
 from rflow.sinks.exports.destination import LastRow
 from rflow.sinks.exports.horizon import Fork, Horizon
 from rflow.streams.matching.clock import BEFORE_GENESIS
 from rflow.streams.matching.segments import Segment
-
-
-class EventPosition(Struct):
-    first_block: int
-    next_block: int
-    last_row: int = BEFORE_GENESIS  # the block of the last log that was written
-    last_hash: str | None = None  # of that block; unknown after a rewind
-
-
-class ExportCheckpoint(Struct):
-    """The `checkpoint` of a row of `rflow.exports`."""
-
-    fingerprint: str | None = None  # of the subscription for which it was last saved
-    events: dict[str, EventPosition] = {}  # by `event_label`; an event that leaves the export keeps its entry
-    reorg_generation: int | None = None  # of the last reorg that was compared with what had been written
-    wrong_from: int | None = None  # a deep reorg replaced written blocks from this one on
-    offsets: dict[str, int] = {}  # where to go on in the log topic and the catch-up topic
-    topic_ends: dict[int, int] = {}  # a final topic's end offsets; all of its records before them are counted here
-    read_through: int | None = None  # the last block read, which a lake may not have written yet
 
 
 class Usefulness(Enum):
@@ -54,12 +35,16 @@ class ExportCursor:
         checkpoint.fingerprint = subscription.fingerprint
         self._subscription = subscription
         self._start = start
+        self._identities = event_identities(subscription)
+        self._new_labels = self._identities.keys() - checkpoint.events.keys()
         positions = {
             source: checkpoint.events.setdefault(event_label(source), EventPosition(start, start))
             for source in subscription.sources
         }
         self._by_log = {(source.contract, source.event.signature): at for source, at in positions.items()}
         self._by_id = {source.id: position for source, position in positions.items()}
+        for label, identity in self._identities.items():
+            checkpoint.events[label].identity = identity
         self._skip_to_start()
 
     @property
@@ -81,18 +66,50 @@ class ExportCursor:
 
     def adopt(self, last_rows: Mapping[str, LastRow]) -> None:
         """Moves past what the destination holds already, given each event's last row there."""
-        for label, row in last_rows.items():
-            position = self.checkpoint.events[label]
+        if self._subscription.start == "latest":
+            self._resume_after(last_rows)
+        for label, position in self.checkpoint.events.items():
+            if (row := last_rows.get(label)) is None:
+                continue
             if row.block_number >= position.last_row:
                 position.last_row, position.last_hash = row
             position.next_block = max(position.next_block, row.block_number + 1)
         if self.last_row == BEFORE_GENESIS and self._start < self.first_block:  # with no rows, it can begin earlier
             self.go_back(self._start)
 
+    def _resume_after(self, last_rows: Mapping[str, LastRow]) -> None:
+        """A new event that has rows in the destination goes on after them, and not at today's head.
+
+        In a new checkpoint, so does one that has none yet, from where the others stopped.
+        """
+        ends = {label: row.block_number + 1 for label, row in last_rows.items() if label in self._new_labels}
+        all_new = self._new_labels == self._identities.keys()
+        for label in self._new_labels:
+            block = ends.get(label, max(ends.values(), default=self._start) if all_new else self._start)
+            if block < self._start:
+                position = self.checkpoint.events[label]
+                position.first_block = position.next_block = block
+                position.resumed = True
+                self.checkpoint.offsets = {}
+
+    def follow_renames(self) -> None:
+        """For a topic: an event goes on from where it stood under an earlier name of its contract."""
+        events = self.checkpoint.events
+        labels = {identity: label for label, identity in self._identities.items()}
+        for name in events.keys() - self._identities.keys():
+            if label := labels.get(events[name].identity or ""):
+                former, position = events.pop(name), events[label]
+                is_further = label in self._new_labels or former.next_block > position.next_block
+                if is_further and former.last_row >= position.last_row:
+                    for field in EventPosition.__struct_fields__:
+                        setattr(position, field, getattr(former, field))
+        self._skip_to_start()
+
     def rewind_target(self, asked: int) -> int:
         """Rows before the start are kept, since they would not be written again, unless they are wrong."""
         wrong_from = self.checkpoint.wrong_from
-        return max(asked, self._start if wrong_from is None else min(self._start, wrong_from))
+        start = min(map(self._start_of, self._by_id.values()))
+        return max(asked, start if wrong_from is None else min(start, wrong_from))
 
     def lacking_in(self, last_rows: Mapping[str, LastRow]) -> list[str]:
         """The events whose last rows are missing from a destination that reports all that it holds."""
@@ -199,8 +216,8 @@ class ExportCursor:
 
     def _skip_to_start(self) -> None:
         for position in self._by_id.values():
-            position.next_block = max(position.next_block, self._start)
+            position.next_block = max(position.next_block, self._start_of(position))
 
-
-def checkpoint_of(stored: object) -> ExportCheckpoint:
-    return msgspec.convert(stored, ExportCheckpoint, str_keys=True)
+    def _start_of(self, position: EventPosition) -> int:
+        goes_on = position.resumed and self._subscription.start == "latest"
+        return min(position.first_block, self._start) if goes_on else self._start

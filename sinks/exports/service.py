@@ -11,11 +11,12 @@ from rflow.errors import PermanentError, TransientError
 from rflow.runtime import health
 from rflow.runtime.tasks import together
 from rflow.schemas.project import Project
-from rflow.schemas.project.exports import Export, FinalTopic, Lake
+from rflow.schemas.project.exports import Export, FinalTopic
 from rflow.schemas.project.loader.exports import NEEDS_PYARROW
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.sinks.exports import mending
-from rflow.sinks.exports.cursor import ExportCheckpoint, ExportCursor
+from rflow.sinks.exports.checkpoint import ExportCheckpoint
+from rflow.sinks.exports.cursor import ExportCursor
 from rflow.sinks.exports.destination import ExportWriter
 from rflow.sinks.exports.exporter import Exporter
 from rflow.sinks.exports.expressions import component_of
@@ -80,6 +81,7 @@ class ExportService:
         live, catchup = self._kafka.topics.logs(self._network), self._kafka.topics.catchup(self._network)
         if not checkpoint.events and self._subscription.start == "latest":  # spares it the whole topic's past
             checkpoint.offsets = await store.sink_offsets(live)
+        checkpoint.rewinds += redo_from is not None
         cursor = ExportCursor(self._subscription, checkpoint, beginning.start_block)
         refill = Refill(self._database, self._subscription)
         await refill.withdraw()
@@ -105,7 +107,7 @@ class ExportService:
             raise PermanentError(NEEDS_PYARROW)
         from rflow.sinks.exports.lake.writer import open_lake_writer
 
-        return open_lake_writer(destination, self._subscription, store.amend)
+        return open_lake_writer(destination, self._subscription, store.amend, checkpoint.rewinds)
 
     async def _recover(
         self, store: ExportStore, cursor: ExportCursor, writer: ExportWriter, beginning: Beginning, redo: int | None
@@ -115,7 +117,9 @@ class ExportService:
         if redo is not None:
             await writer.cut(redo := cursor.rewind_target(redo))
         cursor.adopt(last_rows := await writer.last_rows())
-        if redo is None and isinstance(export.destination, Lake) and (lacking := cursor.lacking_in(last_rows)):
+        if isinstance(export.destination, FinalTopic):
+            cursor.follow_renames()
+        elif redo is None and (lacking := cursor.lacking_in(last_rows)):
             log.warning("%s", mending.of_missing_files(export, network, lacking[0], start))
         if redo is not None:
             cursor.go_back(redo)

@@ -8,9 +8,9 @@ from psycopg.types.json import Jsonb
 
 from rflow.clients.postgres import Database, fetch_all, named_sql
 from rflow.errors import TransientError
-from rflow.schemas.project.exports import Export
+from rflow.schemas.project.exports import Export, Lake, event_label
 from rflow.schemas.project.subscriptions import Subscription
-from rflow.sinks.exports.cursor import ExportCheckpoint, checkpoint_of
+from rflow.sinks.exports.checkpoint import ExportCheckpoint, checkpoint_of, inherited
 from rflow.sinks.exports.horizon import Fork, Horizon
 from rflow.streams.matching.clock import Clock
 
@@ -33,6 +33,7 @@ class ExportStore:
         self._database = database
         self._subscription = subscription
         self._row: dict[str, Any] = row_key(export, subscription.network)
+        self._labels = set(map(event_label, subscription.sources)) if isinstance(export.destination, Lake) else None
         self._forks: tuple[Fork, ...] = ()
 
     async def beginning(self) -> Beginning | None:
@@ -42,7 +43,9 @@ class ExportStore:
     async def take(self) -> tuple[ExportCheckpoint, int | None]:
         """Returns the checkpoint, and the block to which `rflow rewind --export` has sent it back, if it has."""
         [(self._row["epoch"], checkpoint, redo_from)] = await self._fetch("take")
-        return checkpoint_of(checkpoint), redo_from
+        if checkpoint:
+            return checkpoint_of(checkpoint), redo_from
+        return inherited((checkpoint_of(other) for (other,) in await self._fetch("others")), self._labels), redo_from
 
     async def sink_offsets(self, group: str) -> dict[str, int]:
         return dict(await self._fetch("sink_offsets", group=group))

@@ -10,6 +10,11 @@ VALUES (%(name)s, %(network)s, %(destination)s, (extract(epoch FROM now()) * 100
 ON CONFLICT (name, network, destination) DO UPDATE SET epoch = greatest(old.epoch + 1, excluded.epoch)
 RETURNING epoch, checkpoint, redo_from
 
+-- name: others
+-- The checkpoints that exports of other names have for the same destination, the latest first.
+SELECT checkpoint FROM rflow.exports
+WHERE (network, destination) = (%(network)s, %(destination)s) AND name <> %(name)s ORDER BY epoch DESC
+
 -- name: sink_offsets
 -- Where the sink is in the network's topics.
 SELECT topic, next_offset FROM rflow.checkpoints WHERE consumer = %(group)s

@@ -20,7 +20,7 @@ from rflow.errors import PermanentError, TransientError
 from rflow.runtime.tasks import within
 from rflow.schemas.exact_json import dumps, numbers_as_text
 from rflow.schemas.export_records import record_maker
-from rflow.schemas.project.exports import FinalTopic, event_label
+from rflow.schemas.project.exports import FinalTopic, label_of
 from rflow.schemas.project.subscriptions import Subscription
 from rflow.schemas.records import Log
 from rflow.sinks.exports.destination import LastRow
@@ -72,13 +72,13 @@ class TopicWriter:
         return bool(self._messages)
 
     async def last_rows(self) -> dict[str, LastRow]:
-        labels = {(each.contract, each.event.signature): event_label(each) for each in self._subscription.sources}
+        """Has every event of the network, since one may be there under an earlier name of its contract."""
         last: dict[str, LastRow] = {}
         async for value in self._unaccounted_records():
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):  # another program's record
                 record = _decode(value)
-                label = labels.get((record.contract, record.signature))
-                if label and record.network == self._subscription.network:
+                if record.network == self._subscription.network:
+                    label = label_of(record.contract, record.signature)
                     row = LastRow(record.block_number, record.block_hash)
                     last[label] = max(last.get(label, row), row)
         return last

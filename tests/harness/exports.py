@@ -14,11 +14,15 @@ BUCKET = "lake"
 
 def exported_through(made, *names):
     """The last block that all these exports of a project have checkpointed."""
-    query = """
-        SELECT min((value ->> 'next_block')::bigint) - 1 FROM rflow.exports, jsonb_each(checkpoint -> 'events')
-        WHERE name = %s AND redo_from IS NULL
-    """
-    return min(-1 if block is None else block for name in names for (block,) in made.sql(query, [name]))
+    query = "SELECT checkpoint FROM rflow.exports WHERE name = %s AND redo_from IS NULL"
+    checkpoints = [next(iter(made.sql(query, [name])), [{}])[0] for name in names]
+    return min(_written_through(checkpoint) for checkpoint in checkpoints)
+
+
+def _written_through(checkpoint):
+    """Events that have left the export keep their entries, so the furthest counts, up to the last block read."""
+    furthest = max((each["next_block"] - 1 for each in checkpoint.get("events", {}).values()), default=-1)
+    return min(furthest, checkpoint.get("read_through") or -1)
 
 
 def topic_messages(bootstrap, topic):

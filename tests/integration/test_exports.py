@@ -213,6 +213,37 @@ def test_an_export_added_later_fills_its_history_and_a_deep_reorg_stops_it_until
     eventually(lambda: not made.sql("SELECT FROM rflow.lanes"))
 
 
+def test_renaming_the_exports_and_then_the_contract_loses_and_doubles_nothing(project, chain, token, webhook):
+    made = project("")
+
+    def edit(suffix, contract):
+        shared = f"events: [{contract}.Transfer], confirmations: 3"
+        exports = {
+            f"clean{suffix}": f"{shared}, topic: TOPIC.clean",
+            f"lake{suffix}": f"{shared}, parquet: lake, every: 100ms",
+        }
+        with_exports(made, project_text(chain, webhook, {contract: token}, ""), **exports)
+
+    def mint_and_export(values, suffix):
+        for value in values:
+            chain.send(token, "mint", ALICE, value)
+        eventually(lambda: exported_through(made, f"clean{suffix}", f"lake{suffix}") == chain.head - 3)
+
+    edit("", "Token")
+    start_ready(made)
+    mint_and_export(range(1, 7), "")
+    edit("2", "Token")
+    made.run("reload", check=True)
+    mint_and_export(range(7, 12), "2")
+    edit("2", "Coin")
+    diff = made.json("validate", "--diff")["diff"]
+    assert [each["subject"] for each in diff if each["effect"] == "catches up"] == ["exports.lake2"]
+    made.run("reload", check=True)
+    mint_and_export(range(12, 15), "2")
+    assert [int(each["value"]) for each in topic_records(made.bootstrap, f"rflow.{made.name}.clean")] == [*range(1, 12)]
+    assert lake_rows(made.folder / "lake/Token", "value::int") == [(value,) for value in range(1, 9)]
+
+
 @pytest.fixture
 def s3(monkeypatch):
     with local_s3(monkeypatch) as server:

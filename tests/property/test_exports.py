@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from rflow.schemas.project.exports import event_label
 from rflow.schemas.records import Progress
-from rflow.sinks.exports.cursor import ExportCursor, checkpoint_of
+from rflow.sinks.exports.checkpoint import checkpoint_of
+from rflow.sinks.exports.cursor import ExportCursor
 from rflow.sinks.exports.destination import LastRow
 from rflow.sinks.exports.feed import SegmentFeed
 from rflow.sinks.exports.horizon import Fork, Horizon

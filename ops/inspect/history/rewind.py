@@ -14,7 +14,7 @@ from rflow.errors import PermanentError, UserError
 from rflow.ops.inspect.history.topics import open_topic
 from rflow.ops.services import Services
 from rflow.schemas.project.exports import Export, FinalTopic
-from rflow.sinks.exports.cursor import checkpoint_of
+from rflow.sinks.exports.checkpoint import checkpoint_of
 from rflow.sinks.exports.mending import rewind_command
 from rflow.sinks.exports.store import row_key
 from rflow.streams.runtime.checkpoints import NOTE

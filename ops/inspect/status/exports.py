@@ -10,7 +10,7 @@ from rflow.ops.inspect.status.networks import NetworkStatus
 from rflow.schemas.project import Project
 from rflow.schemas.project.exports import Export, event_label
 from rflow.schemas.project.subscriptions import Subscription
-from rflow.sinks.exports.cursor import checkpoint_of
+from rflow.sinks.exports.checkpoint import checkpoint_of
 from rflow.sinks.exports.expressions import component_of
 from rflow.streams.matching.clock import BEFORE_GENESIS, Clock
 

@@ -90,7 +90,7 @@ def _export(name: str, node: Node, catalog: Catalog, environ: Mapping[str, str])
     )
     needed(events)
     networks = dict.fromkeys(each.network for each in each_event)
-    merged = (_merged([each for each in each_event if each.network == network]) for network in networks)
+    merged = (_merged(node, [each for each in each_event if each.network == network]) for network in networks)
     depth = shape.confirmations
     subscriptions = tuple(
         replace(each, confirmations=needed(catalog.networks[each.network]).confirmations if depth is None else depth)
@@ -133,13 +133,14 @@ def _default_start(contract: Declared, catalog: Catalog, network: str) -> Start:
     return start_on(contract.node["start_block"], network, catalog.networks, "latest")
 
 
-def _merged(subscriptions: list[Subscription]) -> Subscription:
-    """One subscription for all the events of one network, from the earliest of their starts."""
+def _merged(node: Node, subscriptions: list[Subscription]) -> Subscription:
+    """One subscription for all the events of one network. One contract's early start is not imposed on the others."""
     sources = {source.id: source for each in subscriptions for source in each.sources}
-    starts = [each.start for each in subscriptions]
-    numbers = [start for start in starts if isinstance(start, int)]
-    start: Start = "earliest" if "earliest" in starts else min(numbers) if numbers else "latest"
-    return replace(subscriptions[0], sources=tuple(sources.values()), start=start)
+    if len(starts := dict.fromkeys(str(each.start) for each in subscriptions)) > 1:
+        raise node["start_block"].refuse(
+            f"is required on {subscriptions[0].network}, where its events would start at {' and at '.join(starts)}"
+        )
+    return replace(subscriptions[0], sources=tuple(sources.values()))
 
 
 def _topic(node: Node, shape: ExportShape, scope: Scope, subscriptions: list[Subscription]) -> FinalTopic:

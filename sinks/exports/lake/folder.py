@@ -30,7 +30,7 @@ FULL_FILE_BYTES = 256 * 2**20
 COPIED_ROWS = 4096
 MOST_PIECES = 1000  # of a row group, since each costs memory of its own
 
-_FILE = re.compile(r"/date=[0-9-]{10}/([0-9]{12,})\.parquet")
+_FILE = re.compile(r"/date=[0-9-]{10}/([0-9]{12,})(?:-[0-9]+)?\.parquet")
 _DAY_MICROSECONDS = 86_400 * 10**6
 
 
@@ -73,7 +73,8 @@ def folder_of(source: Source, network: str) -> str:
 
 
 class EventFolder:
-    def __init__(self, storage: LakeStorage, source: Source, network: str) -> None:
+    def __init__(self, storage: LakeStorage, source: Source, network: str, rewinds: int = 0) -> None:
+        self._ending = f"-{rewinds}.parquet" if rewinds else ".parquet"
         self.columns = LakeColumns(source)
         self.copied_bytes = 0  # what the next rows would cost in rewriting the last file
         self._storage = storage
@@ -150,7 +151,8 @@ class EventFolder:
         if draft and draft.path.startswith(day_folder) and draft.size_bytes < FULL_FILE_BYTES:
             return draft
         self.close_draft()
-        self._draft = (None if draft else self._reopened(day_folder)) or self._new(f"{day_folder}{block:012}.parquet")
+        reopened = None if draft else self._reopened(day_folder)
+        self._draft = reopened or self._new(f"{day_folder}{block:012}{self._ending}")
         return self._draft
 
     def _reopened(self, day_folder: str) -> _Draft | None:

@@ -2,7 +2,7 @@
 
 A writer stages its files, checks that it still has the export, and then moves them into place. Its successor takes the
 export, deletes the staged files, and then looks at the lake. So a writer that was frozen at any point fails either the
-check or the move.
+check or the move. A delete cannot be fenced like that, so files written after a rewind get names that none had before.
 """
 
 import asyncio
@@ -28,10 +28,12 @@ T = TypeVar("T")
 
 LONGEST_CALL_SECONDS = 900.0
 COPIED_BYTES_A_SECOND = 2**20  # the larger the last files, the less often they are rewritten
+LONGEST_COPYING_PAUSE_SECONDS = 60.0
 
 
 class LakeWriter:
-    def __init__(self, lake: Lake, subscription: Subscription, fence: Fence) -> None:
+    def __init__(self, lake: Lake, subscription: Subscription, fence: Fence, rewinds: int) -> None:
+        self._rewinds = rewinds
         self.has_rows = False
         self._lake = lake
         self._subscription = subscription
@@ -49,7 +51,8 @@ class LakeWriter:
         def open_folders() -> dict[str, EventFolder]:
             storage = LakeStorage(self._lake)
             network = self._subscription.network
-            return {event_label(each): EventFolder(storage, each, network) for each in self._subscription.sources}
+            sources = self._subscription.sources
+            return {event_label(each): EventFolder(storage, each, network, self._rewinds) for each in sources}
 
         self._folders = await self._in_thread(open_folders)
 
@@ -78,7 +81,8 @@ class LakeWriter:
             await self._publish()
             self.has_rows = False
             copied_bytes = sum(folder.copied_bytes for folder in self._folders.values())
-            self._due_at = time.monotonic() + max(self._lake.every_seconds, copied_bytes / COPIED_BYTES_A_SECOND)
+            pause = min(copied_bytes / COPIED_BYTES_A_SECOND, LONGEST_COPYING_PAUSE_SECONDS)
+            self._due_at = time.monotonic() + max(self._lake.every_seconds, pause)
         return {}
 
     def close(self) -> None:
@@ -110,8 +114,10 @@ class LakeWriter:
 
 
 @asynccontextmanager
-async def open_lake_writer(lake: Lake, subscription: Subscription, fence: Fence) -> AsyncIterator[LakeWriter]:
-    writer = LakeWriter(lake, subscription, fence)
+async def open_lake_writer(
+    lake: Lake, subscription: Subscription, fence: Fence, rewinds: int = 0
+) -> AsyncIterator[LakeWriter]:
+    writer = LakeWriter(lake, subscription, fence, rewinds)
     try:
         await writer.open()
         yield writer

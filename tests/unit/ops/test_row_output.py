@@ -25,7 +25,7 @@ def printed(capsys, printer, names, rows):
         ("\t=1", "\t'=1"),
         ("a;=1\r\n@b", "a;'=1\r\n'@b"),
         (["a;=1"], '["a;\'=1"]'),
-        *((text, text) for text in ("a=1", "-5", "0xab", "2024-01-02", "")),
+        *((text, text) for text in ("a=1", "-5", "-1e-05", "-1.5e+20", "0xab", "2024-01-02", "")),
         (-(2**255), str(-(2**255))),
         (Decimal("-1E-7"), "-0.0000001"),
         ({"amount": 2**200}, f'{{"amount": "{2**200}"}}'),

@@ -25,10 +25,12 @@ def test_each_network_gets_the_events_of_its_contracts_from_where_they_are_index
     indexed = "index_events: Approval, start_block: {eth: 7, base: 9}"
     contracts = f"{{v2.USDC: {{abi: erc20, address: {{eth: {USDC}, base: {OTHER}}}, {indexed}}}, "
     contracts += f"Local: {{abi: erc20, address: {{base: {USDC}}}}}}}"
-    text = exports("events: [v2.USDC.Transfer, Local.Transfer], parquet: ./lake/, confirmations: 0")
-    export = load(text, networks=TWO_NETWORKS, contracts=contracts).exports["e0"]
+    settings = "events: [v2.USDC.Transfer, Local.Transfer], parquet: ./lake/, confirmations: 0"
+    sections = {"networks": TWO_NETWORKS, "contracts": contracts}
+    assert "on base, where its events would start at 9 and at latest" in str(refusal(exports(settings), **sections))
+    export = load(exports(settings + ", start_block: {base: 3}"), **sections).exports["e0"]
     found = [(each.network, len(each.sources), each.start, each.confirmations) for each in export.subscriptions]
-    assert found == [("eth", 1, 7, 0), ("base", 2, 9, 0)]
+    assert found == [("eth", 1, 7, 0), ("base", 2, 3, 0)]
     assert (export.destination.location, str(export.destination)) == ("/nowhere/lake", "parquet lake")
 
 

@@ -10,7 +10,8 @@ from rflow.ops.inspect.status.networks import NetworkStatus
 from rflow.ops.inspect.status.problems import Reporter, problems_of_export
 from rflow.runtime import health
 from rflow.schemas.project.exports import event_label
-from rflow.sinks.exports.cursor import ExportCheckpoint, ExportCursor
+from rflow.sinks.exports.checkpoint import ExportCheckpoint, checkpoint_of, inherited
+from rflow.sinks.exports.cursor import ExportCursor
 from rflow.sinks.exports.destination import LastRow
 from rflow.sinks.exports.expressions import LogEvaluator
 from rflow.sinks.exports.horizon import Fork, Horizon
@@ -59,6 +60,32 @@ def test_a_rewind_keeps_rows_before_the_start_and_still_mends_a_reorg_that_forke
     cursor.apply_reorgs(Horizon(Clock(30), [Fork(1, 4, {"ours"})]))
     cursor.go_back(cursor.rewind_target(5))
     assert (cursor.checkpoint.wrong_from, cursor.next_block, cursor.last_row) == (None, 10, -1)
+
+
+def test_a_latest_start_skips_nothing_after_the_rows_or_the_checkpoint_that_a_destination_has():
+    seeded = ExportCursor(TWO, ExportCheckpoint(), 50)
+    seeded.adopt({LABEL: LastRow(15, "ours")})
+    restarted = ExportCursor(TWO, checkpoint_of(seeded.as_json()), 50)
+    assert [position.next_block for position in restarted.checkpoint.events.values()] == [16, 16]
+    renamed = ExportCursor(ONE, inherited([ExportCheckpoint(), written(last_row=None).checkpoint], {LABEL}), 50)
+    renamed.adopt({})
+    assert (renamed.next_block, renamed.rewind_target(0)) == (21, 10)
+    assert inherited([written().checkpoint], {"another event of the same lake"}) == ExportCheckpoint()
+    assert ExportCursor(replace(ONE, start=50), renamed.checkpoint, 50).next_block == 50
+
+
+def test_a_topic_goes_on_when_a_contract_is_renamed_and_renamed_back_but_not_for_another_contract():
+    def next_block_as(checkpoint, last_rows, **changes):
+        cursor = ExportCursor(replace(ONE, sources=(replace(ONE.sources[0], **changes),)), checkpoint, 10)
+        cursor.adopt(last_rows)
+        cursor.follow_renames()
+        return cursor.next_block
+
+    checkpoint = written().checkpoint
+    assert next_block_as(checkpoint, {LABEL: LastRow(24, "not in the checkpoint")}, contract="D") == 25
+    assert list(checkpoint.events) == ["D.A(uint256)"]
+    assert next_block_as(checkpoint, {"D.A(uint256)": LastRow(30, "")}, contract="C") == 31
+    assert next_block_as(checkpoint, {}, contract="E", emitters=None) == 10
 
 
 def test_a_lake_that_has_lost_its_last_rows_is_noticed():

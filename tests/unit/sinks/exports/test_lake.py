@@ -22,8 +22,8 @@ async def unfenced():
     pass
 
 
-def opened(tmp_path, subscription=COUNTED, fence=unfenced):
-    return open_lake_writer(Lake(str(tmp_path), "lake"), subscription, fence)
+def opened(tmp_path, subscription=COUNTED, fence=unfenced, rewinds=0):
+    return open_lake_writer(Lake(str(tmp_path), "lake"), subscription, fence, rewinds)
 
 
 def counted(*blocks, at=DAY):
@@ -153,4 +153,20 @@ async def test_a_writer_that_wakes_after_its_successor_has_written_changes_nothi
         await zombie.last_rows()
         with pytest.raises(TransientError):
             await write(zombie, counted(2))
+    assert blocks(tmp_path) == [1, 2, 3]
+
+
+async def test_a_writer_that_wakes_in_a_cut_deletes_none_of_its_successors_files(tmp_path):
+    async def freeze():
+        async with opened(tmp_path, rewinds=1) as successor:
+            await successor.cut(2)
+            await successor.last_rows()
+            await write(successor, counted(2, 3, at=2 * DAY))
+
+    async with opened(tmp_path) as writer:
+        await write(writer, counted(1) + counted(2, at=2 * DAY))
+    async with opened(tmp_path, fence=freeze, rewinds=1) as zombie:
+        await zombie.cut(2)
+    async with opened(tmp_path, rewinds=1) as writer:
+        assert await writer.last_rows() == last_row(3)
     assert blocks(tmp_path) == [1, 2, 3]
