@@ -8,8 +8,9 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from rflow.clients.kafka import Kafka
 from rflow.streams.matching.segments import Framer, Segment, parse_record
+from rflow.streams.runtime.fetches import STAY_PACKED, unpacked
 
-FETCH_RECORDS = 5000
+FETCH_BATCHES = 8
 FETCH_BYTES = 512 * 1024
 WAIT_MS = 200
 
@@ -35,8 +36,8 @@ class SegmentFeed:
 
     async def fetch(self) -> bool:
         """Call it when `segments` is empty. Returns False if the topic has no more records."""
-        fetched = await self._consumer.getmany(timeout_ms=0 if self._at_end else WAIT_MS, max_records=FETCH_RECORDS)
-        if not (records := fetched.get(self._partition)):
+        fetched = await self._consumer.getmany(timeout_ms=0 if self._at_end else WAIT_MS, max_records=FETCH_BATCHES)
+        if not (records := list(unpacked(fetched.get(self._partition, ())))):
             end = (await self._consumer.end_offsets([self._partition]))[self._partition]
             self._at_end = await self._consumer.position(self._partition) == end
             return not self._at_end
@@ -59,7 +60,9 @@ class SegmentFeed:
 @asynccontextmanager
 async def open_feed(kafka: Kafka, topic: str, offset: int, first_epoch: int) -> AsyncIterator[SegmentFeed]:
     partition = TopicPartition(topic, 0)
-    async with kafka.consumer(auto_offset_reset="earliest", max_partition_fetch_bytes=FETCH_BYTES) as consumer:
+    async with kafka.consumer(
+        auto_offset_reset="earliest", max_partition_fetch_bytes=FETCH_BYTES, value_deserializer=STAY_PACKED
+    ) as consumer:
         consumer.assign([partition])
         consumer.seek(partition, offset)
         yield SegmentFeed(consumer, partition, offset, first_epoch)

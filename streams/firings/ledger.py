@@ -51,12 +51,13 @@ class Ledger:
 
     def is_new(self, subscription: Subscription, output: Seen | Due) -> bool:
         """Whether the event is undecided. If it is not, this takes note of it having come back."""
-        known = list(filter(None, map(self._claims.get, keys_for(subscription, output))))
-        for claim in known + self._of_dropped_phases(subscription, output) if self._in_doubt else known:
-            self._sighted(claim, subscription, output)
-        return not known and output.event["block_number"] > self._floors.get(
-            (subscription.owner, subscription.network), -1
-        )
+        if self._claims:  # a batch in which nothing has fired before is spared the keys
+            known = [self._claims[key] for key in keys_for(subscription, output) if key in self._claims]
+            for claim in known + self._of_dropped_phases(subscription, output) if self._in_doubt else known:
+                self._sighted(claim, subscription, output)
+            if known:
+                return False
+        return bool(output.event["block_number"] > self._floors.get((subscription.owner, subscription.network), -1))
 
     def fire(self, subscription: Subscription, due: Due) -> None:
         """For a trigger with no operator, where each match is a firing."""

@@ -1,7 +1,7 @@
-"""Lets rflow's agents take Kafka's record batches from aiokafka while they are still compressed.
+"""Lets rflow's agents and exports take Kafka's record batches from aiokafka while they are still compressed.
 
 aiokafka unpacks a whole fetch on its own thread, and copies each record into a larger one. Here a record is unpacked
-only when the agent is about to parse it, so a fetch that waits is small, and the two threads do not compete to run.
+only when it is about to be parsed, so a fetch that waits is small, and the two threads do not compete to run.
 """
 
 from collections.abc import Iterable, Iterator

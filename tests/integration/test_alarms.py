@@ -3,9 +3,12 @@
 import json
 from collections import Counter
 
+from rflow.streams.triggers.window.blocks import logs_in
 from tests.harness import eventually
+from tests.harness.first_release import migrate_as_first_release
 from tests.harness.projects import ALICE, BOB, USDC, notify, project_text, reached, start_ready
 from tests.harness.provider import Provider
+from tests.harness.runner import Bench
 from tests.integration.test_supervisor import get, served_at
 
 # For each log, its sender's sum with and without it. A threshold on a sum can only be crossed as a log enters.
@@ -209,3 +212,18 @@ def test_each_key_of_a_poll_fires_and_recovers_once_through_a_kill(project, anvi
     made.sql("UPDATE levels SET level = 0")
     eventually(lambda: said("rows")[3:] == ["off b"])
     assert made.sql("SELECT workflow FROM rflow.alarms") == [("items",)]
+
+
+async def test_the_upgrade_keeps_the_logs_that_a_window_holds(servers, database_url, webhook, tmp_path):
+    bench = Bench(servers, database_url, webhook.url)
+    await migrate_as_first_release(bench, tmp_path, migrations=26)
+    event = {"network": "main", "block_number": 7, "block_timestamp": 84, "args": {"memo": "it's \"ü\" \\'"}}
+    block = {"leaves_at": 144, "keys": ["a"], "values": [[5]], "logs": json.dumps([event])}
+    async with bench.database.session() as conn:
+        for name, row in {"block:main:7": block, "summary": {"now": 84, "names": ["sent"]}}.items():
+            entry = [f"w:window:state:{name}", json.dumps(row | {"workflow": "w"})]
+            await conn.execute("INSERT INTO rflow.operator_state (owner, key, value) VALUES ('', %s, %s)", entry)
+    async with bench:
+        assert await bench.sql("SELECT key, values, event FROM rflow.window_logs") == [("a", {"sent": 5}, event)]
+        [(text,)] = await bench.sql("SELECT value ->> 'logs' FROM rflow.operator_state WHERE value ? 'logs'")
+    assert logs_in(text) == [event]

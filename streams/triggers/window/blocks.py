@@ -22,6 +22,14 @@ from rflow.streams.triggers.window.totals import Aggregate, KeyWindow, Measured
 ROW_PREFIX = "block:"
 MOST_KEPT_BLOCKS = 16  # of those that have left
 KEPT_SECONDS = 600
+# The text of a block's logs is a string in a JSON row. With the two kinds of quote swapped, it needs no escapes there.
+_SWAP_QUOTES = bytes.maketrans(b"\"'", b"'\"")
+
+
+def logs_in(text: str) -> list[Event]:
+    """Reads the `logs` of a block's row."""
+    logs: list[Event] = exact_json.loads(text.encode().translate(_SWAP_QUOTES))
+    return logs
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +38,7 @@ class HeldBlock:
     network: str
     leaves_at: int  # a block time, or a block number
     keys: list[Any] = field(default_factory=list)
+    key_ids: list[str] = field(default_factory=list)
     logs: list[Measured] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)  # empty while `_text` has them
     _text: str = ""
@@ -40,11 +49,11 @@ class HeldBlock:
 
     def unpack(self) -> list[Event]:
         if self._text:
-            self.events, self._text = exact_json.loads(self._text), ""
+            self.events, self._text = logs_in(self._text), ""
         return self.events
 
     def row(self) -> Row:
-        self.events, self._text = [], exact_json.dumps(self.unpack()).decode()
+        self.events, self._text = [], exact_json.dumps(self.unpack()).translate(_SWAP_QUOTES).decode()
         values = [log[0] for log in self.logs]
         return {"leaves_at": self.leaves_at, "keys": self.keys[:], "values": values, "logs": self._text}
 
@@ -62,9 +71,10 @@ class HeldLogs:
     def add(self, key: Any, values: Sequence[Any], event: Event, block: HeldBlock) -> tuple[str, KeyWindow]:
         """`block` comes from `block_at`, with no `save` in between."""
         block.keys.append(key)
+        block.key_ids.append(name := key_id(key))
         block.logs.append(log := (values, block.network, block.position))
         block.events.append(event)
-        return self._enter(key, log)
+        return name, self._enter(name, key, log)
 
     def next_leaving(self) -> int | None:
         return self._blocks[0].leaves_at if self._blocks else None
@@ -76,12 +86,10 @@ class HeldLogs:
         while self._blocks and self._blocks[0].leaves_at == leaves_at:
             self._left.append(block := self._blocks.popleft())
             self.count -= len(block.logs)
-            for at, name in enumerate(map(key_id, block.keys)):
+            for at, name in enumerate(block.key_ids):
                 touched[name] = (block, at)
-                if len(window := self.windows[name]) == 1:
+                if not self.windows[name].drop_oldest():
                     del self.windows[name]
-                else:
-                    window.drop_oldest()
         return touched
 
     def take_back(self, reorg: Reorg, now: int) -> set[str]:
@@ -94,15 +102,15 @@ class HeldLogs:
             for block in reversed(later):
                 if block.network == reorg.network and block.position[2] > reorg.fork_block:
                     self._changed[block.name] = None
-                    orphaned.update(map(key_id, block.keys))
+                    orphaned.update(block.key_ids)
                 else:
                     blocks.append(block)
         for name in orphaned & self.windows.keys():
             self._drop_orphans(name, reorg)
         while self._left and self._left[-1].leaves_at > now:
             insort(self._blocks, block := self._left.pop(), key=attrgetter("position"))
-            for key, log in zip(block.keys, block.logs, strict=True):
-                self._enter(key, log)
+            for name, key, log in zip(block.key_ids, block.keys, block.logs, strict=True):
+                self._enter(name, key, log)
         return orphaned
 
     def save(self, state: MutableMapping[str, Row], now: int) -> None:
@@ -129,12 +137,12 @@ class HeldLogs:
         self._changed[block.name] = block
         return block
 
-    def _enter(self, key: Any, log: Measured) -> tuple[str, KeyWindow]:
-        if (window := self.windows.get(name := key_id(key))) is None:
+    def _enter(self, name: str, key: Any, log: Measured) -> KeyWindow:
+        if (window := self.windows.get(name)) is None:
             window = self.windows[name] = KeyWindow(key, self._aggregates)
         window.add(log)
         self.count += 1
-        return name, window
+        return window
 
     def _drop_orphans(self, name: str, reorg: Reorg) -> None:
         window = self.windows[name]

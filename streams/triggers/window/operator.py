@@ -14,14 +14,14 @@ from typing import Any
 
 from rflow.expr import EvaluationError, Expression, render
 from rflow.expr.arithmetic import unquote
-from rflow.schemas import exact_json, keys
+from rflow.schemas import keys
 from rflow.schemas.project.workflows import Workflow
 from rflow.schemas.records import Event, Reorg, substance_of
 from rflow.streams.firings.firing import Firing
 from rflow.streams.operators.alarms import SUMMARY, alarm_of, counted, failure, key_id, recovery
 from rflow.streams.operators.ordered import OrderedOperator, is_orphaned
 from rflow.streams.operators.triggers import HAS_FIRED, Narrator, Row, Tables
-from rflow.streams.triggers.window.blocks import ROW_PREFIX, HeldBlock, HeldLogs
+from rflow.streams.triggers.window.blocks import ROW_PREFIX, HeldBlock, HeldLogs, logs_in
 from rflow.streams.triggers.window.totals import Aggregate, KeyWindow
 
 ALARM_PREFIX = "alarm:"
@@ -76,7 +76,7 @@ class WindowOperator(OrderedOperator):
     def _restore_logs(self) -> None:
         """A log that an edit has made unreadable, or whose network has left the trigger, is dropped."""
         names = [name for name in self.state if name.startswith(ROW_PREFIX)]
-        blocks = [exact_json.loads(self.state.pop(name)["logs"]) for name in names]
+        blocks = [logs_in(self.state.pop(name)["logs"]) for name in names]
         known = (logs for logs in blocks if logs[0]["network"] in self.watermarks.ranks)
         for logs in sorted(known, key=lambda logs: self.position_of(logs[0])):
             block = self._block_of(logs[0])

@@ -62,7 +62,8 @@ class KeyWindow:
                     totals[at].pop()
                 totals[at].append(value)
 
-    def drop_oldest(self) -> None:
+    def drop_oldest(self) -> bool:
+        """Returns whether any log is left."""
         totals = self._totals
         for at, value in enumerate(self._logs[self._gone][0]):
             if value is None:
@@ -81,6 +82,7 @@ class KeyWindow:
         if 2 * self._gone > len(self._logs):
             del self._logs[: self._gone]
             self._gone = 0
+        return bool(self._logs)
 
     def refill(self, logs: Sequence[Measured]) -> None:
         self._clear()

@@ -38,6 +38,7 @@ MIGRATION_HASHES = {
     "0028_token_budgets.sql": "f20fd6fd369323f3",
     "0029_tokens.sql": "a3e10da66723e79d",
     "0030_exports.sql": "81dfbc568575fae2",
+    "0031_window_log_text.sql": "851fad109961310c",
 }
 
 
