@@ -32,7 +32,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 REPORT_SECONDS = 0.5
 LARGEST_ASSIGNMENT_BYTES = 1024 * 1024
 PR_SET_PDEATHSIG = 1
-GC_THRESHOLDS = (50_000, 20, 20)  # a batch allocates many objects and few cycles
+GC_THRESHOLDS = (100_000, 20, 20)  # a batch allocates many objects and few cycles
 
 
 def become_worker(project: Project, spec: WorkerSpec, line: socket.socket) -> NoReturn:

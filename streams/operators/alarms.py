@@ -39,7 +39,7 @@ class AlarmTrigger(StatefulTrigger):
 
 def key_id(key: Any) -> str:
     """Is the same for equal keys, also after they have been stored, which replaces a NUL."""
-    if type(key) is str and key.islower() and "\0" not in key:
+    if type(key) is str and key.isascii() and key == key.lower() and "\0" not in key:
         return key
     return key_text(key).replace("\0", "\ufffd").replace("\\u0000", "\ufffd")
 

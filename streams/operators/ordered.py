@@ -8,11 +8,12 @@
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter, itemgetter
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from sortedcontainers import SortedDict
 
@@ -26,7 +27,7 @@ from rflow.streams.operators.rows import KeyedState, WorkflowRows
 from rflow.streams.operators.triggers import STATE_TABLE, Explanation, Narrator, Row, Tables
 from rflow.streams.operators.watermarks import BlockPosition, Watermarks
 
-_place = itemgetter("block_number", "tx_index", "log_index", "id")
+_place = itemgetter("tx_index", "log_index", "id")
 
 QUEUED = Explanation("queued", "it waits for the trigger's other networks and events to reach its time")
 
@@ -107,15 +108,15 @@ class OrderedOperator(ABC):
 
     def apply(self, outputs: Sequence[Due | Watermark | Reorg], budget: WorkBudget) -> list[Firing]:
         arrived: list[Due] = []
-        for output in outputs:
-            if isinstance(output, Due):
-                mark = self.watermarks.of(output.event["network"], output.subscription)
-                if mark and output.event["block_number"] > mark.block_number:
-                    arrived.append(output)
-            elif isinstance(output, Watermark):
-                self.watermarks.raise_to(output)
-            elif output.network in self.watermarks.ranks:
-                self._take_back(output)
+        for kind, alike in groupby(outputs, type):
+            if kind is Due:
+                arrived += self._undelivered(cast(Iterable[Due], alike))
+                continue
+            for output in alike:
+                if isinstance(output, Watermark):
+                    self.watermarks.raise_to(output)
+                elif isinstance(output, Reorg) and output.network in self.watermarks.ranks:
+                    self._take_back(output)
         firings = self._deliver_at_once(arrived) if self._can_skip_queue() else []
         for due in arrived:
             self._enqueue(due.subscription, due.event, due.error)
@@ -125,6 +126,16 @@ class OrderedOperator(ABC):
         self._queue_rows.flush()
         self._watermark_rows.flush()
         return firings
+
+    def _undelivered(self, dues: Iterable[Due]) -> list[Due]:
+        """The matches, all of one network, that are above their subscription's watermark."""
+        found = []
+        for subscription, alike in groupby(dues, attrgetter("subscription")):
+            own = list(alike)
+            if mark := self.watermarks.of(own[0].event["network"], subscription):
+                delivered = mark.block_number
+                found += [due for due in own if due.event["block_number"] > delivered]
+        return found
 
     def _enqueue(self, subscription: str, event: Event, error: str | None) -> None:
         """Drops a match that was found before an edit, if the trigger no longer subscribes to it."""
@@ -141,14 +152,15 @@ class OrderedOperator(ABC):
         """With one subscription, the matches up to its watermark need not wait. Leaves the others in `arrived`."""
         [subscription] = self.workflow.trigger_subscriptions
         reached = self.watermarks.blocks()[subscription.network]
-        places = {_place(due.event): due for due in arrived}
-        arrived[:] = [due for place, due in places.items() if place[0] > reached]
+        blocks: dict[int, list[Due]] = defaultdict(list)
+        for due in arrived:
+            blocks[due.event["block_number"]].append(due)
+        arrived[:] = [due for number, dues in blocks.items() if number > reached for due in dues]
         firings: list[Firing] = []
-        for number, in_block in groupby(sorted(places), itemgetter(0)):
-            if number > reached:
-                break
-            dues = [due for place in in_block if subscription.reads((due := places[place]).event, if_unknown=True)]
-            for error, alike in groupby(dues, attrgetter("error")):
+        for number in sorted(number for number in blocks if number <= reached):
+            read = (due for due in blocks[number] if subscription.reads(due.event, if_unknown=True))
+            places = {_place(due.event): due for due in read}
+            for error, alike in groupby(map(places.__getitem__, sorted(places)), attrgetter("error")):
                 firings += self._delivered(subscription.slot, [due.event for due in alike], error)
         return firings
 

@@ -39,7 +39,7 @@ class Consumer:
         first = max(self.offset, self.topic.first)
         self.offset = min(len(self.topic.values), first + self.rng.randint(1, 12))
         records = [SimpleNamespace(offset=at, value=self.topic.values[at]) for at in range(first, self.offset)]
-        return {self.topic.partition: records}
+        return {self.topic.partition: [SimpleNamespace(records=lambda: records)]}
 
     async def end_offsets(self, _):
         return {self.topic.partition: len(self.topic.values)}
