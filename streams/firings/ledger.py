@@ -69,9 +69,8 @@ class Ledger:
         [key] = keys_for(subscription, due)
         run_key = key if subscription.slot is None else keys.composite_key(workflow.name, [event["id"]])
         if self.is_new(subscription, due):
-            if not subscription.reads(
-                event, if_unknown=True
-            ):  # it was held while an edit gave the trigger another event
+            # The match may have been held for depth while an edit gave the trigger another event.
+            if not subscription.reads(event, if_unknown=True):
                 return
             context = {} if subscription.slot is None else workflow.listed({subscription.slot: event})
             run = NewRun(run_key, workflow, event | {"phase": due.phase.value}, context, error=due.error)

@@ -17,9 +17,8 @@ from rflow.streams.matching.outputs import Due, MatcherOutput, Reached, Seen, Wa
 class Routed:
     direct: list[MatcherOutput] = field(default_factory=list)  # triggers that fire on each match
     awaited: list[MatcherOutput] = field(default_factory=list)  # `wait_for` steps
-    correlated: dict[str, list[MatcherOutput]] = field(
-        default_factory=lambda: defaultdict(list)
-    )  # by workflow, for operators
+    # For the operators of stateful triggers, by workflow.
+    correlated: dict[str, list[MatcherOutput]] = field(default_factory=lambda: defaultdict(list))
 
 
 def route(matcher: Matcher, effects: Iterable[Effect]) -> Routed:

@@ -30,7 +30,7 @@ class _Feed:
     clock: int | None
     consumed: bool
     rereading: bool
-    cursors: dict[str, tuple[str, int | None]]  # by watch: its fingerprint, and its next block if out of step
+    cursors: dict[str, tuple[str, int | None]]  # by subscription: its fingerprint, and its next block if it is behind
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ class TableGate:
     def __init__(self, project: Project, sql: str, started_at: datetime) -> None:
         read = set(tables_read(sql))
         feeding = [subscription for subscription in project.subscriptions if read & _tables(subscription)]
-        self._subscriptions = {name: [w for w in feeding if w.network == name] for name in {w.network for w in feeding}}
+        networks = {each.network for each in feeding}
+        self._subscriptions = {name: [each for each in feeding if each.network == name] for name in networks}
         self._topics = Topics(project.name)
         self._started_at = started_at
         self._goals: dict[str, _Goal] = {}

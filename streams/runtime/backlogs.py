@@ -1,4 +1,4 @@
-"""Records which `all` triggers and `wait_for` steps had work left when their last slice ended."""
+"""Records which stateful triggers and `wait_for` steps had work left when their last slice ended."""
 
 from typing import Any
 

@@ -118,7 +118,7 @@ class Correlator:
             return
         known = self._waiting.get(event["id"])
         slot = str(mark.subscription.slot)
-        if not self._rules.slots[slot].subscriptions_for(event):  # found before an edit gave this id to another event
+        if not self._rules.slots[slot].reads(event):  # found before an edit gave this id to another event
             return
         events, errors = (known.events, known.errors) if known else ({}, {})
         raised = errors if due.error is None else {**errors, slot: due.error}

@@ -34,4 +34,4 @@ class Restorer:
     def _slots_for(self, stored: str, event: Event) -> Iterator[str]:
         """An id that is gone is taken to be renamed, if a new one subscribes to the same event."""
         slots = [stored] if stored in self.rules.slots else self.new_slots
-        return (slot for slot in slots if self.rules.slots[slot].subscriptions_for(event))
+        return (slot for slot in slots if self.rules.slots[slot].reads(event))

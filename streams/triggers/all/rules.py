@@ -77,7 +77,7 @@ class Slot:
     def held_key(self, held: Mapping[str, Event]) -> Key:
         return key_of(self._held_sides, self.context({}, held))
 
-    def subscriptions_for(self, event: Event) -> bool:
+    def reads(self, event: Event) -> bool:
         return any(subscription.reads(event, if_unknown=True) for subscription in self.subscriptions)
 
 
