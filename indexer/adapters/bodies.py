@@ -83,6 +83,9 @@ class RpcBodies:
         except RpcError as error:
             self._has_block_receipts = not _is_final(error)
             raise
+        except Misconfigured:  # a plan may forbid just this method; if it is the key, the next call says so
+            self._has_block_receipts = False
+            return []
         self._has_block_receipts = True
         return list(found or ())
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from rflow.clients.rpc import Action, Rpc, RpcError
+from rflow.clients.rpc.refusals import Misconfigured
 from rflow.schemas.keys import ZERO_HASH
 
 _NOBODY = "0x" + "00" * 20
@@ -52,7 +53,7 @@ class RpcEndpoint:
             refused = True
         try:
             receipts = await self._rpc.call("eth_getBlockReceipts", hex(number), into=list[_RawReceipt] | None)
-        except RpcError:
+        except (RpcError, Misconfigured):  # a plan may forbid just this method
             return None if refused else False
         # Receipts without logs show a wrong bloom. Logs that only the receipts have show a pruned index.
         return bool(receipts) and (refused or not any(receipt.logs for receipt in receipts))

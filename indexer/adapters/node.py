@@ -78,7 +78,7 @@ class RpcNode(RpcBodies):
     async def receipt_logs(self, block: Block) -> list[NodeLog] | None:
         try:
             receipts = await self._rpc.call("eth_getBlockReceipts", block.hash, into=list[_Receipt] | None)
-        except RpcError:
+        except (RpcError, Misconfigured):  # a plan may forbid just this method
             return None
         # Only blocks with logs are asked for, so no receipts means that the node has pruned them.
         return [log for receipt in receipts for log in receipt.logs] if receipts else None

@@ -6,8 +6,9 @@ import msgspec
 import pytest
 
 from rflow.clients.rpc import RpcError
-from rflow.clients.rpc.refusals import classify
+from rflow.clients.rpc.refusals import Misconfigured, classify
 from rflow.errors import PermanentError
+from rflow.indexer.adapters.endpoint import RpcEndpoint
 from rflow.indexer.adapters.node import RpcNode
 from rflow.indexer.chain import Block, Span
 from rflow.indexer.fetch.headers import read_block
@@ -77,3 +78,25 @@ async def test_a_refusal_of_logs_is_never_an_empty_answer(answer, meaning):
     with pytest.raises(meaning) as raised:
         await RpcNode(Scripted(lambda _: answer)).logs(LogQuery(("0x1",)), Span(1, 9))
     assert raised.type is meaning
+
+
+class ForbidsBlockReceipts(Scripted):
+    """As a gateway that answers HTTP 403 to a method outside its plan."""
+
+    endpoint = SimpleNamespace(host="node")
+
+    async def call(self, method, *params, into):
+        if method == "eth_getBlockReceipts":
+            raise Misconfigured("HTTP 403. Check the URL and its key")
+        if method == "eth_getLogs":
+            params = ["logs"]
+        return await super().call(method, *params, into=into)
+
+
+async def test_a_node_that_forbids_block_receipts_is_like_one_that_lacks_them():
+    block, hashes = Block(4, "0x4", 120), ["0xa", "0xb", "0xc"]
+    answers = {each: {"transactionHash": each} for each in hashes} | {"logs": "specify an address"}
+    rpc = ForbidsBlockReceipts(answers.get)
+    assert list(await RpcNode(rpc).tx_receipts(block, hashes)) == hashes
+    assert await RpcNode(rpc).receipt_logs(block) is None
+    assert await RpcEndpoint(rpc).keeps_logs(4) is None
