@@ -10,8 +10,11 @@ from typing import Any
 
 from rflow.abi import DecodeError
 from rflow.indexer.chain import NodeLog
+from rflow.runtime import health
 from rflow.schemas.keys import ZERO_ADDRESS
 from rflow.schemas.project.subscriptions import Creation, Emitters, Factory, Source
+
+SKIPPING_SECONDS = 3600  # how long a skipped log counts as a problem
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Children:
         return self.of(emitters).get(address, new.get(address, number + 1)) <= number
 
     def found_in(
-        self, logs: Mapping[int, list[NodeLog]], factories: Iterable[Factory], through: int
+        self, network: str, logs: Mapping[int, list[NodeLog]], factories: Iterable[Factory], through: int
     ) -> dict[str, Finds]:
         """By factory id. `factories` are in the order that `factories_of` gives."""
         finds: dict[str, Finds] = {}
@@ -62,14 +65,14 @@ class Children:
             known = self.by_factory[factory.id]
             created = dict[str, int]()
             for number in sorted(number for number in logs if number > known.sought):
-                for child in self._announced(finds, factory, logs[number], number):
+                for child in self._announced(network, finds, factory, logs[number], number):
                     if child not in known.created and child != ZERO_ADDRESS:
                         created.setdefault(child, number)
             finds[factory.id] = Finds(through, created)
         return finds
 
     def _announced(
-        self, finds: Mapping[str, Finds], factory: Factory, logs: list[NodeLog], number: int
+        self, network: str, finds: Mapping[str, Finds], factory: Factory, logs: list[NodeLog], number: int
     ) -> Iterator[str]:
         for creation in factory.creations:
             topic0 = creation.event.topic0
@@ -77,7 +80,10 @@ class Children:
                 if log.topics[0].lower() == topic0 and self.includes(
                     finds, creation.creators, log.address.lower(), number
                 ):
-                    yield from _children(log, creation)
+                    try:
+                        yield from _children(log, creation)
+                    except DecodeError as error:
+                        _note_unreadable(network, log, creation.event.name, number, error)
 
 
 def factories_of(sources: Iterable[Source]) -> list[Factory]:
@@ -87,10 +93,16 @@ def factories_of(sources: Iterable[Source]) -> list[Factory]:
 
 
 def _children(log: NodeLog, creation: Creation) -> Iterator[str]:
-    try:
-        return _at(creation.event.decode(log.topics, log.data)[0], creation.child.split("."))
-    except DecodeError:
-        return iter(())
+    return _at(creation.event.decode(log.topics, log.data)[0], creation.child.split("."))
+
+
+def _note_unreadable(network: str, log: NodeLog, event: str, number: int, error: DecodeError) -> None:
+    """No record is made of such a log, so nothing else would show that a child is missing."""
+    problem = (
+        f"the factory at {log.address.lower()} emits {event} in block {number}, which does not fit its ABI: {error}. "
+        "The child that it names is not watched: correct the ABI"
+    )
+    health.unhealthy_for(SKIPPING_SECONDS, f"abi/{network}/{event}", problem)
 
 
 def _at(value: Any, path: Sequence[str]) -> Iterator[str]:

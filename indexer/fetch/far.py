@@ -77,7 +77,7 @@ class FarReader:
         span = Span(span.first, answers[-1].span.last)
         logs = {number: found for one in answers for number, found in by_block(one.logs, one.span).items()}
         seeking = self._children.behind(factories, span.last)
-        finds = self._children.found_in(logs, seeking, span.last)
+        finds = self._children.found_in(self._network.name, logs, seeking, span.last)
         for late in await together(self._of_newcomers(one, finds, head) for one in answers if one.listed):
             logs |= {number: logs.get(number, []) + found for number, found in late.items()}
         return await self._with_headers(span, logs, stretch.anchor, head, timed=bool(sources)), finds

@@ -123,7 +123,7 @@ class Reader:
         blocks = [place for place in places if isinstance(place, Block)]
         logs = await self._fetch(plan, places)
         grouped = self._log_counts.filled(by_block(logs, span), blocks)
-        finds = self._children.found_in(grouped, seeking, span.last)
+        finds = self._children.found_in(self._network.name, grouped, seeking, span.last)
         if listed:
             # A backfill range and the main stream share the children, so the other one may have found some meanwhile.
             known = [self._children.of(factory) for factory in listed]

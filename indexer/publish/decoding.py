@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rflow.abi import DecodeError
 from rflow.abi.decoding import LogDecoder
 from rflow.indexer.chain import Block, NodeLog
-from rflow.indexer.fetch.children import Children
+from rflow.indexer.fetch.children import SKIPPING_SECONDS, Children
 from rflow.indexer.fetch.chunks import of_logs
 from rflow.indexer.fetch.reading import Reading
 from rflow.indexer.publish.call_records import with_calls
@@ -21,7 +21,6 @@ from rflow.schemas.records import OTHER_LAYOUT_FLAW, Log, RawLog, Undecoded
 
 SEGMENT_LOGS = 2_000
 SEGMENT_DIGITS = 4 * 2**20  # of the logs' data, since a segment is stored in one transaction
-SKIPPING_SECONDS = 3600  # how long a skipped log counts as a problem
 
 Records = list[Log | Undecoded]
 
