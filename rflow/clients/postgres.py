@@ -1,6 +1,7 @@
 """Postgres: pooled connections whose loss is a `TransientError`, named SQL, and migrations."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
@@ -250,7 +251,11 @@ def _name(url: str) -> str:
         raise UserError(
             "the database setting is not a Postgres URL, such as postgresql://user:password@host/db"
         ) from None
-    return f"the database at {parts.get('host', 'localhost')}:{parts.get('port', 5432)}"
+    host, port, name = str(parts.get("host", "localhost")), str(parts.get("port", 5432)), str(parts.get("dbname", ""))
+    # libpq ends a password at its first `@` or `/`, and takes the rest for the address, which messages quote.
+    if re.match("[^/]+@", host) or re.search("[^0-9, ]", port) or re.search("@.*/", name):
+        raise UserError("the database's URL is malformed: in a user name or password, write @ as %40 and / as %2F")
+    return f"the database at {host}:{port}"
 
 
 async def _apply_migrations(conn: Connection, name: str) -> None:
