@@ -4,7 +4,7 @@
 - Calls stay with the endpoint that answered last, so that they see one view of the chain for as long as possible.
 - A call tries every endpoint that is not resting before it gives up.
 - Background calls wait for a turn, and may be spread over all endpoints. Other calls never queue behind them.
-- Only a verdict, such as a revert, is raised as final. Every other error is also an `TransientError`.
+- Only a verdict, such as a revert, is raised as final. Every other error is also a `TransientError`.
 """
 
 import asyncio
@@ -13,13 +13,14 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self, TypeVar, overload
 
 import aiohttp
 import msgspec
 
+from rflow.clients.rpc.attempts import Attempts
 from rflow.clients.rpc.endpoint import (
     BATCH_CALLS,
     Endpoint,
@@ -32,10 +33,8 @@ from rflow.clients.rpc.endpoint import (
 )
 from rflow.clients.rpc.refusals import FINALITY_TAGS, LOG_METHODS, TRACE_METHODS, Action, Misconfigured, RpcError
 from rflow.clients.rpc.turns import FRONT, Turns
-from rflow.errors import RflowError, TransientError
 from rflow.runtime import metrics
 from rflow.runtime.tasks import together
-from rflow.schemas.masking.redaction import printable
 from rflow.schemas.project import Network
 
 T = TypeVar("T")
@@ -43,9 +42,6 @@ T = TypeVar("T")
 SILENCE_SECONDS = 5.0
 SLOW_METHOD_SILENCE_SECONDS = {"eth_getLogs": 20.0, "eth_getBlockReceipts": 20.0, "eth_call": 10.0}
 SLOW_METHOD_SILENCE_SECONDS |= dict.fromkeys(TRACE_METHODS, 120.0)
-OUTAGE_PATIENCE_SECONDS = 2.0
-RATE_LIMIT_PATIENCE_SECONDS = 30.0
-BACK_OFFS_BEFORE_SHRINKING = 2
 CONCURRENT_CALLS = 8
 CONCURRENT_BATCHES = 16  # in the background
 TRIES_IN_TURN = 6  # after these, a background call is retried as any other is
@@ -54,18 +50,6 @@ _NULL = msgspec.Raw(b"null")
 
 class _Postponed(Exception):
     """A background call has to wait for another turn."""
-
-
-@dataclass
-class _Attempts:
-    """What one call has met so far."""
-
-    began: float = field(default_factory=time.monotonic)
-    patience_seconds: float = OUTAGE_PATIENCE_SECONDS
-    back_offs: int = 0
-    tried: set[Endpoint] = field(default_factory=set)
-    doubted: set[Endpoint] = field(default_factory=set)  # they get a second try, after the others
-    refused: dict[Endpoint, RpcError] = field(default_factory=dict)
 
 
 @dataclass
@@ -135,7 +119,7 @@ class Rpc:
     ) -> Any:
         """As `call`. `vet` gets a client for the endpoint that answered, and the result, and may raise a refusal."""
         await self._survey()
-        attempts = _Attempts()
+        attempts = Attempts()
         place = attempts.began if method in LOG_METHODS else FRONT
         for _ in range(TRIES_IN_TURN if self._background else 0):
             with suppress(_Postponed):
@@ -154,7 +138,7 @@ class Rpc:
             except Outage:
                 continue
             except RpcError as error:
-                _absorb(error, params, endpoint, attempts)
+                attempts.absorb(error, params, endpoint)
                 continue
             if len(attempts.tried) > 1 or self._endpoints[0].resting:
                 self._endpoints.sort(key=lambda other: other is not endpoint)
@@ -166,7 +150,7 @@ class Rpc:
         method: str,
         params: Sequence[object],
         into: object,
-        attempts: _Attempts,
+        attempts: Attempts,
         place: float,
     ) -> tuple[Any] | None:
         """A background call on whichever endpoint has room first. None if the one in use fails, so that it fails over.
@@ -195,7 +179,7 @@ class Rpc:
                 raise
             attempts.tried.add(endpoint)
             if isinstance(error, RpcError):
-                _absorb(error, params, endpoint, attempts)
+                attempts.absorb(error, params, endpoint)
             return None
         return (result,)
 
@@ -285,23 +269,10 @@ class Rpc:
                     found[envelope.id] = msgspec.json.decode(envelope.result, type=into)
         return found
 
-    async def _choose(self, attempts: _Attempts) -> Endpoint:
-        usable = [endpoint for endpoint in self._endpoints if endpoint not in attempts.refused]
-        if not usable:
-            raise _final(list(attempts.refused.values()))
+    async def _choose(self, attempts: Attempts) -> Endpoint:
         now = time.monotonic()
-        endpoint = min(usable, key=lambda one: (max(one.rests_until, now), one in attempts.tried))
-        ready_at = max(endpoint.rests_until, now)
-        patience = attempts.patience_seconds if endpoint in attempts.tried else RATE_LIMIT_PATIENCE_SECONDS
-        if ready_at > attempts.began + patience and (endpoint in attempts.tried or ready_at > now):
-            troubles = (
-                attempts.refused[one].message if one in attempts.refused else one.trouble for one in self._endpoints
-            )
-            causes = "; ".join(
-                f"{one.host}: {printable(why[:200])}" for one, why in zip(self._endpoints, troubles, strict=True)
-            )
-            raise TransientError(f"network {self.network.name} is unavailable: {causes}")
-        await asyncio.sleep(ready_at - now)
+        endpoint = attempts.choose(self.network.name, self._endpoints, now)
+        await asyncio.sleep(max(endpoint.rests_until - now, 0))
         return endpoint
 
     async def _survey(self) -> None:
@@ -418,46 +389,3 @@ class Rpc:
 
 def _request(method: str, number: int, params: Sequence[object]) -> dict[str, object]:
     return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
-
-
-def _absorb(error: RpcError, params: Sequence[object], endpoint: Endpoint, attempts: _Attempts) -> None:
-    """Raises the error unless waiting or another endpoint may cure it."""
-    match error.refusal.action:
-        case Action.BACK_OFF:
-            if endpoint.rate_limited:
-                attempts.patience_seconds = RATE_LIMIT_PATIENCE_SECONDS
-        case Action.BACK_OFF_THEN_SHRINK | Action.BACK_OFF_THEN_SHRINK_THEN_FAIL:
-            attempts.back_offs += 1
-            attempts.patience_seconds = RATE_LIMIT_PATIENCE_SECONDS
-            if attempts.back_offs > BACK_OFFS_BEFORE_SHRINKING:
-                raise error
-        case action if endpoint not in attempts.doubted and _deserves_second_try(action, params):
-            attempts.doubted.add(endpoint)
-            endpoint.trouble = error.message
-        case Action.FAIL | Action.FAILOVER_OR_FAIL | Action.RETRY_SAME_RANGE:
-            attempts.refused[endpoint] = error
-        case _ if error.refusal.transient or error.method == "eth_chainId":
-            attempts.refused[endpoint] = error
-        case _:
-            raise error
-
-
-def _deserves_second_try(action: Action, params: Sequence[object]) -> bool:
-    """Behind one URL, the next request may reach a backend that works, or that has the tag."""
-    tagged = any(param in FINALITY_TAGS for param in params)
-    return action is Action.UNKNOWN or (tagged and action is Action.FAILOVER_OR_FAIL)
-
-
-def _final(errors: list[RpcError]) -> RflowError:
-    """The refusal that leaves most hope: one endpoint's lag matters more than another's pruning.
-
-    A refused key is no matter for the caller to handle, and neither is an endpoint without a chain id.
-    """
-    for error in sorted(
-        errors, key=lambda one: (one.refusal.action is Action.FAILOVER_OR_FAIL, not one.refusal.transient)
-    ):
-        if error.refusal.action is not Action.FAIL and error.method != "eth_chainId":
-            return error
-    if any(error.refusal.transient for error in errors):
-        return TransientError(str(errors[0]))
-    return Misconfigured(f"{errors[0]}. Check the URL and its key")
