@@ -121,9 +121,8 @@ class Pin:
     fingerprint: str
     number: int
     kind: PinKind
-    first_seen: (
-        int | None
-    )  # the block after the head when the subscription first appeared, if that head could be believed
+    # The block after the head when the subscription first appeared, if that head could be believed.
+    first_seen: int | None
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ PAUSES_SECONDS = (0.05, 0.1, 0.2, 0.5, 1, 2, 4)
 def read_range(
     project: Project, network: str, rpc: Rpc, sources: Sequence[Source], from_block: int, to_block: int
 ) -> AsyncIterator[tuple[Records, Progress]]:
-    """Segments of epoch 0 and branch 0. A reorg of the range while it is read is a `PermanentError`."""
+    """Segments of epoch 0 and reorg generation 0. A reorg of the range while it is read is a `PermanentError`."""
     return read_from(project, network, RpcNode(rpc), sources, Span(from_block, to_block))
 
 

@@ -1,4 +1,4 @@
-"""The `Bodies` port over JSON-RPC."""
+"""`BodiesPort` over JSON-RPC."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""The `Endpoint` port over JSON-RPC."""
+"""`NodeEndpoint` over JSON-RPC."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,7 @@ from msgspec import Raw, Struct
 
 from rflow.clients.rpc import Action, Rpc, RpcError
 from rflow.clients.rpc.refusals import Misconfigured
-from rflow.schemas.keys import ZERO_HASH
-
-_NOBODY = "0x" + "00" * 20
+from rflow.schemas.keys import ZERO_ADDRESS, ZERO_HASH
 
 
 class _Header(Struct, rename="camel", gc=False):
@@ -68,7 +66,7 @@ class RpcEndpoint:
     async def has_block(self, block_hash: str) -> bool:
         """Asked for logs by hash, a backend that lacks the block has to say so."""
         try:
-            await self._logs({"blockHash": block_hash, "address": [_NOBODY], "topics": [[ZERO_HASH]]})
+            await self._logs({"blockHash": block_hash, "address": [ZERO_ADDRESS], "topics": [[ZERO_HASH]]})
         except RpcError as error:
             if error.refusal.transient:
                 raise

@@ -1,4 +1,4 @@
-"""The `Lists` port over Postgres. Its writes are fenced by the lease's epoch."""
+"""`ListsPort` over Postgres. Its writes are fenced by the lease's epoch."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""The `Node` port over JSON-RPC."""
+"""`NodePort` over JSON-RPC."""
 
 import asyncio
 from collections.abc import Sequence

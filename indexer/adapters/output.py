@@ -1,4 +1,4 @@
-"""The `Output` port over Kafka."""
+"""`OutputPort` over Kafka."""
 
 import asyncio
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,7 @@
 """After a database restore, copies the reorgs and block hashes that the database has lost back from the topic.
 
-Readers of the topic have seen those. An indexer that went on from an older branch number would have its segments cut at
-forks long past and its next reorgs ignored, and it would miss a reorg of the blocks that it had forgotten. Afterwards
+Readers of the topic have seen those. An indexer that went on from an older reorg generation would have its segments cut
+at forks long past and its next reorgs ignored, and it would miss a reorg of the blocks it had forgotten. Afterwards
 the store is as after a crash: its history is ahead of its cursor, and those blocks are published again.
 """
 
@@ -31,7 +31,7 @@ _decode = msgspec.json.Decoder(LogRecord).decode
 
 @dataclass
 class Forgotten:
-    """Collects, from the newest record backwards, what the topic has beyond a store's branch and tip. No I/O."""
+    """Collects, from the newest record backwards, the reorgs and blocks of the topic that a store lacks. No I/O."""
 
     reorg_generation: int
     tip: int

@@ -1,4 +1,4 @@
-"""The `Store` port over Postgres. Every write is fenced by the lease's epoch."""
+"""`StorePort` over Postgres. Every write is fenced by the lease's epoch."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager

@@ -110,7 +110,7 @@ class Prefetch:
         while weight < BATCH_WEIGHT / self._sharers and (answer := self._answers.get(first)):
             batch.append(answer)
             first = answer.span.last + 1
-            weight = weight + answer.weight
+            weight += answer.weight
         return batch
 
     def _should_gather(self, ranges: int) -> bool:

@@ -86,7 +86,7 @@ class Reader:
                 self._pace.refused(asked, refusal.suggested, refusal.most_blocks)
                 continue
             self._pace.answered(asked, len(found), self._fetcher.cap)
-            logs = logs + found
+            logs += found
             first = asked.last + 1
         return by_block(logs, span)
 

@@ -41,8 +41,8 @@ async def _newest_shared(node: NodePort, network: str, ours: Sequence[Block]) ->
             # Every chain shares the place before genesis, so it only counts while we have nothing else.
             if block.hash == theirs[block.number].hash and (block.number >= 0 or len(ours) == 1):
                 return block
-        at = at + count
-        count = count * 4
+        at += count
+        count *= 4
     return None
 
 

@@ -172,7 +172,7 @@ class Follower:
             self._by_hash_through = span.last
             return
         await rereading.check_repeated(chunk)
-        log_counts = rereading.log_count(reading, by_range=by_range)
+        log_counts = rereading.count_logs(reading, by_range=by_range)
         if await self._mended(rereading.first_fuller(log_counts, chunk.logs), head):  # it was published before a crash
             return
         depths = await self._publishing.depths(reading)

@@ -89,8 +89,8 @@ class PollSchedule:
 
     def _block_seconds(self) -> float:
         """The known block time, or a shorter one that the chain shows, as after an upgrade or on a local fork."""
-        (first, first_at) = self._arrivals[0]
-        (last, last_at) = self._arrivals[-1]
+        first, first_at = self._arrivals[0]
+        last, last_at = self._arrivals[-1]
         blocks = max(last.number - first.number, 1)
         retry_seconds = self._network.poll_seconds
         by_timestamps = (last.timestamp - first.timestamp + 1) / blocks  # they are rounded to seconds

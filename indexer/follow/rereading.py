@@ -98,7 +98,7 @@ class Rereading:
         if self._fast and chunk.linked and chunk.span.first <= self._canonical.history.tip.number:
             await self._check_hashes(chunk.blocks.values())
 
-    def log_count(self, reading: Reading, *, by_range: bool = False) -> list[LogCount]:
+    def count_logs(self, reading: Reading, *, by_range: bool) -> list[LogCount]:
         """Counts the logs of a reading near the head.
 
         If a block has shown more logs before, this raises `Unsettled`, up to `TRIES_FOR_A_FULL_READING` times.

@@ -20,7 +20,7 @@ class Deployments:
         self._found: dict[frozenset[str], int] = {}
 
     async def of_source(self, source: Source) -> int:
-        """An address that is not a contract's has had transactions since before it had any code."""
+        """Transactions that name no contract start at 0, since an address can receive them before it has code."""
         emitters = None if isinstance(source, CallSource) and source.contract == NO_CONTRACT else source.emitters
         addresses = emitters.addresses if isinstance(emitters, Factory) else emitters
         return await self.of(addresses) if isinstance(addresses, frozenset) else 0

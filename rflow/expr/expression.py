@@ -47,10 +47,6 @@ class Expression:
     def guards(self) -> tuple[Guard, ...]:
         return analysis.guards(self.term)
 
-    @property
-    def guard(self) -> Guard | None:
-        return self.guards[0] if self.guards else None
-
     @cached_property
     def bounds(self) -> tuple[Bounds, ...]:
         return analysis.bounds(self.term)

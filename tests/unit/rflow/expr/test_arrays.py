@@ -149,4 +149,4 @@ def test_a_comprehension_shows_what_it_reads_and_not_its_item():
 
 def test_one_over_constants_is_a_constant_that_the_index_can_use():
     where = compile_condition("${{ e.to in [w.address for w in constants.wallets] }}", SCOPE)
-    assert (where.guard.path, where.guard.values) == (("e", "to"), {A, B})
+    assert (where.guards[0].path, where.guards[0].values) == (("e", "to"), {A, B})

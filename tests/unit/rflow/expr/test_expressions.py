@@ -309,7 +309,7 @@ def test_an_error_never_shows_a_secret(source):
 def test_an_explanation_has_every_value_but_secrets():
     where = condition("event.args.value > constants.floor and state.absent == secrets.key")
     assert where.explain(CONTEXT) == {"constants.floor": "1000", "event.args.value": 5000, "state.absent": "(missing)"}
-    assert SECRET not in repr((SCOPE, where, condition("event.args.memo == secrets.key").guard))
+    assert SECRET not in repr((SCOPE, where, condition("event.args.memo == secrets.key").guards))
 
 
 def test_a_whole_expression_keeps_its_type_and_a_mixed_one_is_text():
@@ -372,7 +372,7 @@ def test_canonical_forms_ignore_hex_case_and_tell_booleans_from_numbers():
     ],
 )
 def test_a_required_equality_is_the_guard(source, name, values):
-    assert condition(source).guard == Guard(("event", "args", name), frozenset(values))
+    assert condition(source).guards[0] == Guard(("event", "args", name), frozenset(values))
 
 
 @pytest.mark.parametrize(
@@ -386,7 +386,7 @@ def test_a_required_equality_is_the_guard(source, name, values):
     ],
 )
 def test_an_equality_that_is_optional_or_follows_a_possible_error_is_no_guard(source):
-    assert condition(source).guard is None
+    assert condition(source).guards == ()
 
 
 def test_thresholds_on_one_path_make_a_range():
@@ -398,7 +398,7 @@ def test_expressions_share_the_set_of_a_list_across_scopes():
     first, second = (
         compile_condition("${{ event.args.to in lists.watched }}", Scope(SCOPE.roots, dict(SCOPE.known))) for _ in "ab"
     )
-    assert first.guard.values is second.guard.values
+    assert first.guards[0].values is second.guards[0].values
 
 
 def test_equalities_between_two_events_are_joins_until_a_term_can_fail():
