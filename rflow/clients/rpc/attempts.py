@@ -15,7 +15,7 @@ BACK_OFFS_BEFORE_SHRINKING = 2
 
 
 @dataclass
-class Attempts:
+class CallAttempts:
     """What one call has met so far."""
 
     began: float = field(default_factory=time.monotonic)

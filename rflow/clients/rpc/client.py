@@ -20,7 +20,7 @@ from typing import Any, Self, TypeVar, overload
 import aiohttp
 import msgspec
 
-from rflow.clients.rpc.attempts import Attempts
+from rflow.clients.rpc.attempts import CallAttempts
 from rflow.clients.rpc.endpoint import (
     BATCH_CALLS,
     Endpoint,
@@ -119,7 +119,7 @@ class Rpc:
     ) -> Any:
         """As `call`. `vet` gets a client for the endpoint that answered, and the result, and may raise a refusal."""
         await self._survey()
-        attempts = Attempts()
+        attempts = CallAttempts()
         place = attempts.began if method in LOG_METHODS else FRONT
         for _ in range(TRIES_IN_TURN if self._background else 0):
             with suppress(_Postponed):
@@ -150,7 +150,7 @@ class Rpc:
         method: str,
         params: Sequence[object],
         into: object,
-        attempts: Attempts,
+        attempts: CallAttempts,
         place: float,
     ) -> tuple[Any] | None:
         """A background call on whichever endpoint has room first. None if the one in use fails, so that it fails over.
@@ -269,7 +269,7 @@ class Rpc:
                     found[envelope.id] = msgspec.json.decode(envelope.result, type=into)
         return found
 
-    async def _choose(self, attempts: Attempts) -> Endpoint:
+    async def _choose(self, attempts: CallAttempts) -> Endpoint:
         now = time.monotonic()
         endpoint = attempts.choose(self.network.name, self._endpoints, now)
         await asyncio.sleep(max(endpoint.rests_until - now, 0))
