@@ -8,11 +8,11 @@
 import asyncio
 from typing import Any
 
-from psycopg.sql import Identifier
-
 from rflow.clients.postgres import Connection, Database, fetch_all, fetch_value, named_sql
 from rflow.runtime import health, metrics
 from rflow.schemas.project import Network, Project
+from rflow.sinks.tables.layout import escaped_name
+from rflow.sinks.tables.writer import registered_tables
 
 SQL = named_sql(__file__)
 
@@ -86,9 +86,8 @@ async def _prune_payments(conn: Connection, project: Project, seconds: int) -> N
 
 
 async def _prune_events(conn: Connection, seconds: int) -> None:
-    for names in await fetch_all(conn, SQL["event_tables"]):
-        table = Identifier(*names).as_string().replace("%", "%%")
-        await _delete(conn, "events", SQL["events"].format(table=table), seconds=seconds)
+    for schema, name in await registered_tables(conn):
+        await _delete(conn, "events", SQL["events"].format(table=escaped_name(schema, name)), seconds=seconds)
     await _delete(conn, "raw_logs", SQL["raw_logs"], seconds=seconds)
 
 

@@ -110,11 +110,6 @@ DELETE FROM rflow.orphaned_transactions WHERE ctid = ANY(ARRAY(
     LIMIT %(batch)s FOR UPDATE SKIP LOCKED
 ))
 
--- name: event_tables
--- The event tables that nobody has dropped.
-SELECT schema_name, table_name FROM rflow.event_tables
-WHERE to_regclass(quote_ident(schema_name) || '.' || quote_ident(table_name)) IS NOT NULL
-
 -- name: events
 -- A batch of rows whose blocks are too old.
 DELETE FROM {table} WHERE ctid = ANY(ARRAY(

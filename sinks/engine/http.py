@@ -62,7 +62,7 @@ class Http:
         headers: Mapping[str, str],
         body: bytes | None,
         timeout_seconds: float,
-        read: Callable[[aiohttp.ClientResponse], Awaitable[None]] | None = None,
+        read: Callable[[aiohttp.ClientResponse], Awaitable[None]],
     ) -> None:
         """Passes a successful reply to `read`. Rewords aiohttp's errors, which may quote a key in the URL."""
 
@@ -70,8 +70,7 @@ class Http:
             async with self._session.request(method, url, headers=headers, data=body, allow_redirects=False) as reply:
                 if reply.status >= 300:
                     raise self._refusal(host_of(url), reply, await read_at_most(reply, LARGEST_BODY_BYTES))
-                if read:
-                    await read(reply)
+                await read(reply)
 
         try:
             await within(timeout_seconds, exchange())

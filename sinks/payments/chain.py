@@ -283,13 +283,10 @@ class PaymentNode:
 def _inclusion(attempt: SignedAttempt, receipt: Receipt) -> Inclusion | None:
     if receipt.block_number is None or receipt.block_hash is None:
         return None
-    outcome = (
-        PaymentOutcome.CANCELLED
-        if attempt.cancels
-        else PaymentOutcome.PAID
-        if int(receipt.status, 16)
-        else PaymentOutcome.REVERTED
-    )
+    if attempt.cancels:
+        outcome = PaymentOutcome.CANCELLED
+    else:
+        outcome = PaymentOutcome.PAID if int(receipt.status, 16) else PaymentOutcome.REVERTED
     gas_used = int(receipt.gas_used, 16)
     price = int(receipt.effective_gas_price, 16) if receipt.effective_gas_price else attempt.fees.max_fee
     fee_wei = gas_used * price + int(receipt.l1_fee or "0x0", 16)

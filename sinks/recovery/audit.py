@@ -47,7 +47,7 @@ class Audit:
         """When it returns, every payment broadcast before the call is stored, and a restore has its hold."""
         topic = TopicPartition(self.kafka.topics.payments, 0)
         while True:
-            offset, timestamp, unheld = await self._watermarks()
+            offset, timestamp, unheld = await self._marks()
             end = (await self.consumer.end_offsets([topic]))[topic]
             if offset is None or offset > end or not await self._goes_on(topic, offset, timestamp):
                 await self._begin_again(topic, offset, end)
@@ -91,7 +91,7 @@ class Audit:
             await holds.lift(conn, CAUSE, holds.HoldScope.ALL)
         return released is not None
 
-    async def _watermarks(self) -> tuple[int | None, int, bool]:
+    async def _marks(self) -> tuple[int | None, int, bool]:
         async with self.database.connection() as conn:
             for offset, timestamp, unheld in await fetch_all(conn, SQL["marks"]):
                 return offset, timestamp, unheld

@@ -19,9 +19,8 @@ REASON = "it may have been paid before the database went back. Decide with `rflo
 
 
 async def hold_if_doubtful(conn: Connection, order: Order, chain_id: int, sender: str) -> None:
-    triggered_at = max((event["block_timestamp"] for event in order.events), default=order.triggered_at)
     params = {name: getattr(order, name) for name in ("run_key", "step", "network", "to", "value", "data")}
-    params |= {"chain_id": chain_id, "sender": sender, "triggered_at": triggered_at}
+    params |= {"chain_id": chain_id, "sender": sender, "triggered_at": order.fired_at}
     for restore, evidence in await fetch_all(conn, SQL["reasons"], params):
         async with conn.transaction():
             await holds.place(conn, CAUSE, REASON, holds.HoldScope.RUN, [order.run_key])

@@ -9,6 +9,11 @@ from rflow.schemas.project.workflows import Workflow
 SQL = named_sql(__file__)
 
 
+async def stored_definition(conn: Connection, version: str) -> str:
+    definition: str = await fetch_value(conn, SQL["definition"], [version])
+    return definition
+
+
 class Definitions:
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -17,7 +22,7 @@ class Definitions:
     async def find(self, conn: Connection, name: str, version: str) -> Workflow | PermanentError:
         """The workflow, or why this project cannot run it."""
         if version not in self._known:
-            self._known[version] = self._restore(name, await fetch_value(conn, SQL["definition"], [version]))
+            self._known[version] = self._restore(name, await stored_definition(conn, version))
         return self._known[version]
 
     def _restore(self, name: str, definition: str) -> Workflow | PermanentError:

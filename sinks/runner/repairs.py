@@ -10,7 +10,7 @@ from typing import Any
 
 from psycopg.types.json import Jsonb
 
-from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, fetch_value, named_sql
+from rflow.clients.postgres import Connection, fetch_all, fetch_dicts, named_sql
 from rflow.errors import UserError
 from rflow.schemas.project import Project
 from rflow.schemas.project.loader import restore_workflow
@@ -18,6 +18,7 @@ from rflow.schemas.project.workflows import Handler, Workflow
 from rflow.sinks.payments.past.record import is_recorded
 from rflow.sinks.payments.past.terms import payment_digests
 from rflow.sinks.runner.control import cancel_runs, retry_runs
+from rflow.sinks.runner.definitions import stored_definition
 from rflow.sinks.runner.step_pairing import pair_steps
 
 SQL = named_sql(__file__)
@@ -81,7 +82,7 @@ async def _move(conn: Connection, project: Project, alike: dict[str, Any]) -> No
     if workflow.pays and not await is_recorded(conn, project, workflow):
         raise UserError(f"the payments of {workflow.name} have an edit that is not deployed yet. Deploy it first")
     assert project.kinds, "a project is loaded with its kinds"
-    earlier = await fetch_value(conn, SQL["definition"], [alike["version"]])
+    earlier = await stored_definition(conn, alike["version"])
     pairing = pair_steps(earlier, workflow, Handler(alike["handler"]), list(project.kinds.steps))
     deeds = {"repeating": "begun its items", "unapproved": "not been approved", "paying": "signed a payment"}
     labels = pairing.relabel(alike["finished"], {label: deed for key, deed in deeds.items() for label in alike[key]})

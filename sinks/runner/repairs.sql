@@ -37,10 +37,6 @@ SELECT workflow, version, handler, unmatched, step_names, runner IS NOT NULL AS 
 FROM rflow.runs AS run WHERE key = ANY(%(keys)s::text[])
 GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 ORDER BY min(sequence)
 
--- name: definition
--- A workflow as it was written.
-SELECT definition FROM rflow.definitions WHERE version = %s
-
 -- name: move
 -- Changes the runs' definition, and keeps their finished steps under today's labels.
 WITH defined AS (

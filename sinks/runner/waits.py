@@ -78,8 +78,8 @@ class Waits:
             await conn.execute(SQL["watch_again"], {"watch": subscription, **versions})
             triggers = _triggers(step.workflow, self._project.workflows.get(step.workflow))
             await conn.execute(SQL["prune"], {"watch": subscription, **triggers})
-        _report("runner.unwatched", await self._unwatched(conn))
-        _report("runner.paused", await self._paused_for_good(conn))
+        health.report("runner.unwatched", await self._unwatched(conn))
+        health.report("runner.paused", await self._paused_for_good(conn))
 
     async def _unwatched(self, conn: Connection) -> str | None:
         """Describes a run that waits for an event that no subscription fetches, if there is one.
@@ -110,13 +110,6 @@ class Waits:
                 "and the network back until the event has settled, or use `rflow runs cancel`"
             )
         return None
-
-
-def _report(component: str, problem: str | None) -> None:
-    if problem:
-        health.unhealthy(component, problem)
-    else:
-        health.healthy(component)
 
 
 def _triggers(name: str, workflow: Workflow | None) -> dict[str, object]:

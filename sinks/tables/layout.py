@@ -17,6 +17,11 @@ def identifier(table: Table) -> Identifier:
     return Identifier(table.schema, table.name)
 
 
+def escaped_name(*parts: str) -> str:
+    """A table's or column's name, quoted for a statement that has parameters, where a % must be doubled."""
+    return Identifier(*parts).as_string().replace("%", "%%")
+
+
 async def lay_out(conn: Connection, table: Table) -> None:
     stored = dict(await fetch_all(conn, QUERIES["columns"], (table.schema, table.name)))
     if not stored:

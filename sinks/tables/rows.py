@@ -16,7 +16,7 @@ from rflow.schemas.tables import Table
 
 RowWriter = Callable[[Sequence[Log]], bytes]
 
-_YEAR_10000 = 253_402_300_800
+YEAR_10000 = 253_402_300_800  # in Unix seconds; a later time is stored as null
 
 # The fields after the arguments are in the order of LOG_COLUMNS or CALL_COLUMNS.
 _SOURCE = r"""
@@ -84,4 +84,4 @@ def _jsonb(value: object) -> str:
 
 @lru_cache(maxsize=4096)
 def _timestamp(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat() if 0 <= seconds < _YEAR_10000 else "\\N"
+    return datetime.fromtimestamp(seconds, UTC).isoformat() if 0 <= seconds < YEAR_10000 else "\\N"

@@ -20,7 +20,7 @@ from rflow.errors import PermanentError, UserError
 from rflow.schemas.project.subscriptions import Source
 from rflow.schemas.records import Log, RawLog, Undecoded
 from rflow.schemas.tables import Table, table_for
-from rflow.sinks.tables.layout import identifier, lay_out
+from rflow.sinks.tables.layout import escaped_name, identifier, lay_out
 from rflow.sinks.tables.rows import RowWriter, row_writer
 
 QUERIES = named_sql(__file__)
@@ -72,15 +72,20 @@ class EventTables:
 
     async def roll_back(self, conn: Connection, network: str, fork_block: int) -> None:
         """`fork_block` is the last block that stays."""
-        for schema, name in [*await fetch_all(conn, QUERIES["registered"]), ("rflow", "raw_logs")]:
+        for schema, name in [*await registered_tables(conn), ("rflow", "raw_logs")]:
             params = {"network": network, "fork_block": fork_block, "schema": schema, "name": name}
-            await conn.execute(_on(Identifier(schema, name), "delete_orphans"), params)
+            await conn.execute(QUERIES["delete_orphans"].format(table=escaped_name(schema, name)), params)
 
     def _batches(self, logs: Sequence[Log]) -> _Batches:
         grouped = defaultdict(list)
         for log in logs:
             grouped[log.contract, log.signature].append(log)
         return [(target, grouped[key]) for key, target in self._targets.items() if key in grouped]
+
+
+async def registered_tables(conn: Connection) -> list[tuple[str, str]]:
+    """The schema and name of every event table, also of contracts that have left the project."""
+    return await fetch_all(conn, QUERIES["registered"])
 
 
 def _target(contract: str, event: Event) -> _TableTarget:
@@ -96,11 +101,6 @@ def _refuse_shared_tables(in_order: list[_TableTarget]) -> None:
             raise UserError(
                 f"contracts {first.contract} and {second.contract} would share the table {shared}: rename one"
             )
-
-
-def _on(table: Identifier, query: str, **names: str) -> str:
-    """Puts a table's name into a statement that has parameters, escaping any % in the name."""
-    return QUERIES[query].format(table=table.as_string().replace("%", "%%"), **names)
 
 
 async def _attempt(conn: Connection, batches: _Batches) -> str | None:
@@ -124,7 +124,8 @@ async def _unstored(conn: Connection, batches: _Batches) -> _Batches:
     remaining = []
     for target, logs in batches:
         by_key = {(log.block_number, log.log_index, log.tx_hash): log for log in logs}
-        query = _on(identifier(target.table), "stored_keys", position=target.table.position)
+        table = target.table
+        query = QUERIES["stored_keys"].format(table=escaped_name(table.schema, table.name), position=table.position)
         for key in await fetch_all(conn, query, (logs[0].network, list({log.block_number for log in logs}))):
             by_key.pop(key, None)
         if by_key:

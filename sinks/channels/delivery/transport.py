@@ -1,6 +1,5 @@
 """What a channel is given for one attempt: HTTP that shows the status, and the means to pause its line."""
 
-import asyncio
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any
 
 import aiohttp
 
-from rflow.clients.http import retry_after_seconds
+from rflow.clients.http import read_at_most, retry_after_seconds
 from rflow.errors import PermanentError
 from rflow.runtime.tasks import within
 from rflow.schemas.masking.redaction import Redactor, host_of
@@ -43,7 +42,8 @@ class LiveTransport:
                 url, headers={**_JSON, **(headers or {})}, data=body, allow_redirects=False
             ) as answer:
                 # A success is not read, since a body that breaks off must not cause a second copy.
-                return answer, self.masked(await _start_of_body(answer)) if answer.status >= 300 else ""
+                content = await read_at_most(answer, READ_BYTES) if answer.status >= 300 else b""
+                return answer, self.masked(content.decode(errors="replace"))
 
         try:
             answer, text = await within(self.timeout_seconds, exchange())
@@ -59,14 +59,6 @@ class LiveTransport:
         if answer.status in (429, 503):
             self.pause(retry_after_seconds(answer))
         return ServiceReply(host, answer.status, received, text, _json_object(text))
-
-
-async def _start_of_body(answer: aiohttp.ClientResponse) -> str:
-    try:
-        content = await answer.content.readexactly(READ_BYTES)
-    except asyncio.IncompleteReadError as short:
-        content = short.partial
-    return content.decode(errors="replace")
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -16,12 +16,12 @@ from rflow.schemas.export_records import argument_names, attribute_of, free_name
 from rflow.schemas.project.subscriptions import Source
 from rflow.schemas.records import Log
 from rflow.schemas.tables import table_for
+from rflow.sinks.tables.rows import YEAR_10000
 
 APPROX = "_approx"
 FOLDER_COLUMNS = ("network", "date")  # readers take these from the path
 DECIMAL_DIGITS = 38
 DECIMAL_BITS = 120  # the widest ABI type whose every value has at most 38 digits
-YEAR_10000 = 253_402_300_800
 
 Arrays = list[tuple[str, "pa.Array[Any]"]]  # with the suffix that each adds to a name
 

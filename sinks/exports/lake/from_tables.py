@@ -5,7 +5,6 @@ from contextlib import aclosing
 from typing import Any
 
 from psycopg.errors import UndefinedColumn, UndefinedTable
-from psycopg.sql import Identifier
 
 from rflow.clients.postgres import Connection, fetch_value, named_sql
 from rflow.errors import UserError
@@ -14,7 +13,7 @@ from rflow.schemas.project.subscriptions import Source
 from rflow.schemas.tables import Column, table_for
 from rflow.sinks.exports.lake.folder import EventFolder, folder_of
 from rflow.sinks.exports.lake.storage import LakeStorage, naming_failures
-from rflow.sinks.tables.layout import identifier
+from rflow.sinks.tables.layout import escaped_name
 
 SQL = named_sql(__file__)
 
@@ -28,7 +27,7 @@ async def write_table(conn: Connection, lake: Lake, source: Source, network: str
     Earlier rows stay, so a lake keeps what retention has taken from the table.
     """
     table = table_for(source.contract, source.event)
-    names = {"table": _escaped(identifier(table).as_string())}
+    names = {"table": escaped_name(table.schema, table.name)}
     names["position"] = "tx_index, call_index" if table.of_calls else "log_index"
     blocks = {"network": network, "first": first, "last": LAST_BLOCK if last is None else last}
     try:
@@ -87,11 +86,7 @@ async def _whole_blocks(
 
 
 def _as_on_topic(column: Column) -> str:
-    name = _escaped(Identifier(column.name).as_string())
+    name = escaped_name(column.name)
     if column.plain_type.startswith("timestamp"):
         return f"extract(epoch FROM {name})::bigint"
     return f"{name}::text" if column.plain_type.startswith("numeric") else name
-
-
-def _escaped(name: str) -> str:
-    return name.replace("%", "%%")

@@ -6,8 +6,8 @@ from rflow.expr import Expression, render
 from rflow.schemas.project.loader import secrets, values
 from rflow.schemas.project.loader.nodes import Node
 from rflow.schemas.project.loader.sections import parsed
+from rflow.sinks.steps.http_call.urls import FRAMING_HEADERS, is_header_name
 
-_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _CREDENTIAL = re.compile(r"authorization|api-?key|token|secret", re.IGNORECASE)
 _PAST_THE_HOST = re.compile(r"https?://[^/?#\\]+[/?]", re.IGNORECASE)
 
@@ -34,9 +34,9 @@ def _place_in_url(url: str, variable: str) -> str:
 
 
 def check_header(name: str, node: Node) -> None:
-    if not _HEADER_NAME.fullmatch(name):
+    if not is_header_name(name):
         node.mistake("a header's name must be plain letters, digits and hyphens")
-    elif name.lower() in ("content-length", "transfer-encoding"):
+    elif name.lower() in FRAMING_HEADERS:
         node.mistake("rflow sets this header itself")
     if node.children is not None or not node.given:
         node.mistake(f"must be a single value, not {node.shown}")

@@ -10,10 +10,10 @@ from rflow.expr import Expression, render
 
 _past_host = re.compile(r"https?://[^/?#]+[/?#]", re.IGNORECASE).match
 _is_http = re.compile(r"https?://[^/?#]", re.IGNORECASE).match
-_is_header_name = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+").fullmatch
+is_header_name = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+").fullmatch
 _has_control = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]").search
 _SEPARATORS = re.compile(r"[/\\]")
-_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
 def render_url(template: Expression, context: Mapping[str, Any]) -> str:
@@ -57,7 +57,7 @@ def checked_headers(headers: Any) -> dict[str, str]:
         raise PermanentError("`headers` must be an object of names and values")
     texts = {name: render(value) for name, value in headers.items()}
     for name, text in texts.items():
-        if not _is_header_name(name) or name.lower() in _FRAMING_HEADERS:
+        if not is_header_name(name) or name.lower() in FRAMING_HEADERS:
             raise PermanentError(f"{name!r} is not a header that a step can set")
         if _has_control(text):
             raise PermanentError(f"the value of the header {name} holds a line break or another control character")

@@ -58,7 +58,7 @@ class Context:
     run_key: str
     workflow: str
     _networks: list[str]
-    _line: RunnerSocket
+    _runner: RunnerSocket
 
     def web3(self, network: str | None = None) -> Any:
         """Its requests go through the runner, with the network's failover and limits. Optional with one network."""
@@ -70,7 +70,7 @@ class Context:
             raise LookupError(f"there is no network {network!r}. The project has: {', '.join(self._networks)}")
         from rflow.sinks.steps.python.provider import web3_through
 
-        return web3_through(lambda *call: self._line.exchange(exact_json.dumps({"rpc": [network, *plain(call)]})))
+        return web3_through(lambda *call: self._runner.exchange(exact_json.dumps({"rpc": [network, *plain(call)]})))
 
 
 def plain(value: Any) -> Any:
@@ -93,15 +93,15 @@ def plain(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be stored: return numbers, text, bytes, lists and dicts")
 
 
-def serve(line: RunnerSocket, folder: Path, module: str, name: str) -> None:
+def serve(runner: RunnerSocket, folder: Path, module: str, name: str) -> None:
     sys.path.insert(0, str(folder))
-    request = line.receive()
+    request = runner.receive()
     with asyncio.Runner() as loop:  # one for all calls, so that a module can keep its sessions
         while True:
             try:
                 function = getattr(importlib.import_module(module), name)
                 args = request.pop("args")
-                context = Context(_networks=request.pop("networks"), _line=line, **request)
+                context = Context(_networks=request.pop("networks"), _runner=runner, **request)
                 wants_context = "context" in inspect.signature(function).parameters
                 result = function(*args, **{"context": context} if wants_context else {})
                 reply = exact_json.dumps(
@@ -109,7 +109,7 @@ def serve(line: RunnerSocket, folder: Path, module: str, name: str) -> None:
                 )
             except Exception as error:
                 reply = exact_json.dumps({"error": _described(error, folder)})
-            request = line.exchange(reply)
+            request = runner.exchange(reply)
 
 
 async def _awaited(result: Awaitable[Any]) -> Any:

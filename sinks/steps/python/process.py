@@ -34,7 +34,7 @@ class FunctionProcess:
         self._edited_at = _edited_at(function.file)
         self._was_killed = False
         self._lines_left = MOST_LINES
-        self._line, theirs = Pipe()
+        self._socket, theirs = Pipe()
         # -P keeps the user's files from standing in for modules that the child needs. -B leaves no stale bytecode.
         program = [sys.executable, "-PBu", str(Path(__file__).with_name("child.py"))]
         with theirs:
@@ -53,7 +53,7 @@ class FunctionProcess:
     @property
     def is_current(self) -> bool:
         """Whether it is alive, and its module's file is as it was."""
-        return not self._was_killed and not self._line.poll() and self._edited_at == _edited_at(self._function.file)
+        return not self._was_killed and not self._socket.poll() and self._edited_at == _edited_at(self._function.file)
 
     def call(self, request: Mapping[str, Any], seconds: float, node: Node | None = None) -> Any:
         """Returns the function's result. A failure is final unless the step has `retry`, as it may have had effects."""
@@ -78,23 +78,23 @@ class FunctionProcess:
 
     def kill(self) -> None:
         """Does not block. A call in progress then fails, and closes the process."""
-        if not self._line.closed:
+        if not self._socket.closed:
             self._was_killed = True
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, signal.SIGKILL)
 
     def close(self) -> None:
-        if not self._line.closed:
+        if not self._socket.closed:
             self.kill()
-            self._line.close()
+            self._socket.close()
             self._child.wait()
             self._logging.join(1)
 
     def _exchange(self, message: Mapping[str, Any], deadline: float) -> Any:
-        self._line.send_bytes(exact_json.dumps(message))
-        if (seconds_left := deadline - time.monotonic()) <= 0 or not self._line.poll(seconds_left):
+        self._socket.send_bytes(exact_json.dumps(message))
+        if (seconds_left := deadline - time.monotonic()) <= 0 or not self._socket.poll(seconds_left):
             raise TimeoutError
-        return exact_json.loads_foreign(self._line.recv_bytes(LARGEST_RESULT_BYTES).decode())
+        return exact_json.loads_foreign(self._socket.recv_bytes(LARGEST_RESULT_BYTES).decode())
 
     def _ending(self) -> str:
         with suppress(subprocess.TimeoutExpired):

@@ -129,7 +129,7 @@ def test_test_runs_the_users_function_or_takes_a_stand_in(play):
 
 
 def test_a_process_whose_call_broke_off_is_not_used_again(tmp_path):
-    (tmp_path / "risk.py").write_text("def ask(context): return context._line.exchange(b'{\"rpc\": [0, 0, 0]}')")
+    (tmp_path / "risk.py").write_text("def ask(context): return context._runner.exchange(b'{\"rpc\": [0, 0, 0]}')")
     process = FunctionProcess(UserFunction(tmp_path, tmp_path / "risk.py", "risk", "ask"))
     request = {"args": [], "idempotency_key": "", "run_key": "", "workflow": "", "networks": []}
     with pytest.raises(ZeroDivisionError):
