@@ -43,6 +43,10 @@ class Pairing:
         for label, deed in sorted(fixed.items()):
             if today.get(label) != label:
                 raise UserError(f"its step {label} has {deed}, and has since been moved, renamed or removed")
+        for label in finished:  # the record of a channel that has the message, `STEP to CHANNEL`, follows its step
+            step, space, rest = label.partition(" ")
+            if step in today and not label.endswith(REMOVED):
+                today[label] = today[step] + space + rest
         # An item that has ended may still be in the journal, and so may the record of the channels that it has reached.
         today |= {label: label for label in finished if label.partition("#")[0] in fixed}
         for label, kind in finished.items():
