@@ -5,7 +5,6 @@ from typing import Any
 
 from eth_hash.auto import keccak
 
-from rflow.errors import TransientError
 from rflow.schemas.project import Signer
 from rflow.schemas.project.signers import SigningAccount
 from rflow.sinks.payments.fees import Fees
@@ -51,6 +50,6 @@ class Keys:
             self._opening[signer] = asyncio.create_task(signer.key.open(signer.name))
         try:
             return SigningKey(signer, await asyncio.shield(self._opening[signer]))
-        except TransientError:
+        except Exception:
             self._opening.pop(signer, None)  # a keystore may be put right while rflow runs
             raise
