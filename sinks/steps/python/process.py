@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from multiprocessing import Pipe
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,19 +34,10 @@ class FunctionProcess:
         self._edited_at = _edited_at(function.file)
         self._was_killed = False
         self._lines_left = MOST_LINES
-        self._socket, theirs = Pipe()
-        # -P keeps the user's files from standing in for modules that the child needs. -B leaves no stale bytecode.
-        program = [sys.executable, "-PBu", str(Path(__file__).with_name("child.py"))]
-        with theirs:
-            self._child = subprocess.Popen(
-                [*program, str(theirs.fileno()), str(function.folder), function.module, function.name],
-                cwd=function.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        try:
+            self._socket, self._child = _start(function)
+        except OSError as error:  # such as a machine that is out of memory or descriptors
+            raise MayPass(f"{function} was not called, as its process cannot be started: {error}") from None
         self._logging = threading.Thread(target=self._log_output, args=[self._child.stdout], daemon=True)
         self._logging.start()
 
@@ -116,6 +107,22 @@ class FunctionProcess:
                     text = "(a line that is too long to show)" if is_cut else line.decode(errors="replace").rstrip()
                     log.info("%s printed: %s", self._function, text)
                 was_cut = is_cut
+
+
+def _start(function: UserFunction) -> tuple[Connection, subprocess.Popen[bytes]]:
+    ours, theirs = Pipe()
+    # -P keeps the user's files from standing in for modules that the child needs. -B leaves no stale bytecode.
+    program = [sys.executable, "-PBu", str(Path(__file__).with_name("child.py"))]
+    with theirs:
+        return ours, subprocess.Popen(
+            [*program, str(theirs.fileno()), str(function.folder), function.module, function.name],
+            cwd=function.folder,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
 
 
 def _edited_at(file: Path) -> int | None:

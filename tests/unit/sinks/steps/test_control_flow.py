@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from rflow.ops.fixtures.result import run_fixture
+from rflow.sinks.engine.retries import MayPass
 from rflow.sinks.steps.python.finding import UserFunction
 from rflow.sinks.steps.python.process import FunctionProcess
 from tests.harness.project_files import load, refusal, workflow
@@ -135,6 +136,11 @@ def test_a_process_whose_call_broke_off_is_not_used_again(tmp_path):
     with pytest.raises(ZeroDivisionError):
         process.call(request, 60, lambda *_: 1 / 0)
     assert not process.is_current
+
+
+def test_a_process_that_cannot_be_started_is_a_failure_that_retry_covers(tmp_path):
+    with pytest.raises(MayPass, match="risk:score was not called, as its process cannot be started"):
+        FunctionProcess(UserFunction(tmp_path / "gone", tmp_path / "gone/risk.py", "risk", "score"))
 
 
 def test_a_functions_failure_is_its_steps_error(play):
