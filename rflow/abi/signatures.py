@@ -52,9 +52,11 @@ def definitions_in(lines: Iterable[str]) -> Definitions:
     for match in filter(None, map(_DEFINITION.fullmatch, lines)):
         kind, name, body, alias, underlying = match.groups()
         if kind == "struct":
-            found[name] = _TOKEN.findall(f"tuple({','.join(filter(str.strip, body.split(';')))})")
+            tokens = _TOKEN.findall(f"tuple({','.join(filter(str.strip, body.split(';')))})")
         else:
-            found[name or alias] = [underlying or "uint8"]
+            tokens = [underlying or "uint8"]
+        if found.setdefault(name or alias, tokens) != tokens:
+            raise UserError(f"`{name or alias}` is defined twice, in different ways; give one of them another name")
     return found
 
 

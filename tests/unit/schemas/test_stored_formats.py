@@ -39,6 +39,7 @@ MIGRATION_HASHES = {
     "0029_tokens.sql": "a3e10da66723e79d",
     "0030_exports.sql": "81dfbc568575fae2",
     "0031_window_log_text.sql": "851fad109961310c",
+    "0032_journal_compression.sql": "e135ce33066a553f",
 }
 
 

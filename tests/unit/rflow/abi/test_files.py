@@ -137,6 +137,13 @@ def test_signatures_are_read_as_other_tools_write_them(lines, declaration):
     assert parse_abi(lines).event("Paid").declaration == f"event Paid({declaration})"
 
 
+def test_a_struct_may_be_repeated_but_not_defined_in_two_ways():
+    lines = ["struct Item { uint8 a; }", "event Paid(Item item)", "struct Item {uint8 a}"]
+    assert parse_abi(lines).event("Paid").declaration == "event Paid((uint8 a) item)"
+    with pytest.raises(UserError, match="`Item` is defined twice"):
+        parse_abi([*lines, "struct Item { uint16 a; }"])
+
+
 def test_a_function_is_read_as_cast_writes_it():
     assert [output.type for output in parse_abi(["balanceOf(address)(uint256)"]).function("balanceOf").outputs] == [
         "uint256"
