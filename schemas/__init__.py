@@ -1,1 +1,1 @@
-"""The project file, records, keys, ABIs and expressions."""
+"""The shape of data at each border: the project file, topic records, keys, tables and masked secrets."""

@@ -77,11 +77,13 @@ def table_for(contract: str, event: Event) -> Table:
     own = CALL_COLUMNS if of_calls else LOG_COLUMNS
     names = _column_names(event.inputs, own)
     arguments = (Column(column, _sql_type(p.stored), p) for column, p in zip(names, event.inputs, strict=True))
-    return Table(fitted(SCHEMA_PREFIX + contract.lower()), fitted(_table_name(event)), (*arguments, *own), of_calls)
+    name = stored_name(event, snake_case(event.name))
+    return Table(fitted(SCHEMA_PREFIX + contract.lower()), fitted(name), (*arguments, *own), of_calls)
 
 
-def _table_name(event: Event) -> str:
-    name = snake_case(event.name) + (f"_{event.selector.hex()}" if event.overloaded else "")
+def stored_name(event: Event, spelled: str) -> str:
+    """The name of an event's table, or of its folder in a lake, from the event's name as it is spelled there."""
+    name = spelled + (f"_{event.selector.hex()}" if event.overloaded else "")
     if isinstance(event, Invocation):
         return f"{name}_calls" if event.of_function else "transactions"
     return name

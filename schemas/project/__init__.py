@@ -49,7 +49,7 @@ class KafkaSettings:
     tls: Tls | None = None
     sasl: Sasl | None = None
     replication: int | None = None  # None: as many as there are brokers, up to three
-    partitions: int = 4  # of the runs topic; the others have one, to keep their order
+    partitions: int = 4  # of the runs and matches topics; the others have one, to keep their order
     retention_seconds: int = 7 * 86400
     stack: Path | None = None  # another project's `.rflow/`, which has the login if `bootstrap` is its broker
 
@@ -99,7 +99,7 @@ class Network:
 class Contract:
     name: str
     abi: Abi
-    addresses: Mapping[str, tuple[str, ...]]  # by network; empty for `any` and for a factory's children
+    addresses: Mapping[str, tuple[str, ...]]  # by network; only fixed ones, so none for `any`, a factory or a list
 
 
 @dataclass(frozen=True)

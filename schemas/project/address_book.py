@@ -13,6 +13,7 @@ from rflow.expr.functions import FUNCTIONS, Builtin
 from rflow.expr.readable import format_number
 from rflow.expr.terms import Context
 from rflow.expr.types import TEXT, ValueKind
+from rflow.schemas.keys import ZERO_ADDRESS
 from rflow.schemas.project.chains import native_symbol
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 # Roots that no expression can name. Among its paths, they say that it depends on the labels, or on tokens being read.
 LABELS = "(labels)"
 TOKENS = "(tokens)"
-ZERO_ADDRESS = "0x" + "0" * 40
 NATIVE_ADDRESSES = (ZERO_ADDRESS, "0x" + "e" * 40)  # how contracts usually name the chain's own currency
 LONGEST_SYMBOL = 20
 _ROLES = """

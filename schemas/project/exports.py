@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from rflow.abi import Event, Invocation
+from rflow.abi import Event
 from rflow.errors import UserError
 from rflow.expr import Expression
 from rflow.schemas.keys import digest
 from rflow.schemas.project.subscriptions import Source, Subscription
+from rflow.schemas.tables import stored_name
 
 S3_SCHEME = "s3://"
 
@@ -95,11 +96,8 @@ def event_identities(subscription: Subscription) -> dict[str, str]:
 
 
 def folder_name(event: Event) -> str:
-    """The name of an event's folder in a lake. Those of calls are named as their tables are, but keep their case."""
-    name = event.name + (f"_{event.selector.hex()}" if event.overloaded else "")
-    if isinstance(event, Invocation):
-        return f"{name}_calls" if event.of_function else "transactions"
-    return name
+    """The name of an event's folder in a lake. It is named as its table is, but keeps its letter case."""
+    return stored_name(event, event.name)
 
 
 def split_event_name(text: str) -> tuple[str, str]:

@@ -15,7 +15,6 @@ from rflow.schemas.records import is_call
 Depth = int | Literal["safe", "finalized"]
 Start = int | Literal["earliest", "latest"]
 
-
 NO_CONTRACT = "chain"  # the `contract` of transactions that a trigger asks for without naming one
 
 

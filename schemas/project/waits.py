@@ -17,14 +17,14 @@ from rflow.schemas.project.workflows import Workflow
 
 
 @dataclass(frozen=True, eq=False)
-class SharedWatch(Subscription):
+class SharedSubscription(Subscription):
+    """Serves the definitions of one `wait_for` step that want different events."""
+
     first_fingerprint: str = ""
 
     @cached_property
     def fingerprint(self) -> str:
-        """The fingerprint of the step in the project file, so that commands which read only that file recognize the
-        cursor.
-        """
+        """That of the step in the project file, so that commands which read only that file recognize the cursor."""
         return self.first_fingerprint
 
 
@@ -110,7 +110,7 @@ def _shared(subscriptions: Sequence[Subscription]) -> Subscription:
         return first
     own: dict[str, Any] = {field.name: getattr(first, field.name) for field in fields(Subscription)}
     return replace(
-        SharedWatch(**own, first_fingerprint=first.fingerprint),
+        SharedSubscription(**own, first_fingerprint=first.fingerprint),
         sources=tuple(
             {source.id: source for subscription in subscriptions for source in subscription.sources}.values()
         ),

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from rflow.schemas.project.channels import Channel
-from rflow.schemas.project.loader import secrets, values
+from rflow.schemas.project.loader import values
 from rflow.schemas.project.loader.kinds import Kinds
 from rflow.schemas.project.loader.nodes import Node
 from rflow.schemas.project.loader.sections import parsed
@@ -24,10 +24,9 @@ def read_channel(name: str, node: Node, names: Collection[str], kinds: Kinds) ->
     return Channel(tuple(destinations), fallback, shape.fallback_after)
 
 
-def secret_url(node: Node) -> str:
-    """An HTTP URL whose path or query may hold a key, which is then masked everywhere."""
+def secret_url(node: Node, schemes: tuple[str, ...] = ("http", "https")) -> str:
+    """A URL whose path or query may hold a key, which is then masked everywhere."""
     node.secret = True
-    url = parsed(node, values.url)
-    node.report.secrets.update(secrets.in_url(url))
-    node.report.words.update(secrets.words_in_url(url))
+    url = parsed(node, lambda text: values.url(text, schemes))
+    node.report.add_secrets_of(url)
     return url

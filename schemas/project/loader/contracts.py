@@ -8,7 +8,7 @@ from eth_hash.auto import keccak
 
 from rflow.abi import Abi
 from rflow.errors import UserError
-from rflow.expr import ADDRESS, Scope, ValueKind, render
+from rflow.expr import ADDRESS, Expression, Scope, ValueKind, render
 from rflow.expr.errors import ExpressionProblem, choices, shorten
 from rflow.schemas.project import Contract
 from rflow.schemas.project.lists import ADDRESSES, ChangingList, ListedAddresses
@@ -121,14 +121,21 @@ def on_network(emitters: frozenset[str] | ChangingList | None, network: str) -> 
     return ListedAddresses(emitters, network) if isinstance(emitters, ChangingList) else emitters
 
 
+def changing_addresses(node: Node, expression: Expression) -> ChangingList | None:
+    """The list, if the expression is just a list that changes. It is then known to hold addresses."""
+    if not ((reading := expression.term.changing) and isinstance(reading.list, ChangingList)):
+        return None
+    try:
+        reading.list.will_hold(ADDRESS)
+    except ExpressionProblem as problem:
+        raise node.refuse(str(problem)) from None
+    return reading.list
+
+
 def computed_emitters(node: Node, scope: Scope) -> frozenset[str] | ChangingList:
     expression = compiled(node, scope, ValueKind.LIST, ValueKind.TEXT)
-    if (reading := expression.term.changing) and isinstance(reading.list, ChangingList):
-        try:
-            reading.list.will_hold(ADDRESS)
-        except ExpressionProblem as problem:
-            raise node.refuse(str(problem)) from None
-        return reading.list
+    if changing := changing_addresses(node, expression):
+        return changing
     if not expression.is_constant:
         raise node.refuse("a list that changes must stand alone here, as in ${{ lists.NAME }}")
     found = expression.evaluate({})

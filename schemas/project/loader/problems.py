@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rflow.errors import UserError
 from rflow.schemas.masking.redaction import Redactor, printable
+from rflow.schemas.project.loader.secrets import in_url, words_in_url
 
 MAX_PROBLEMS = 1000
 
@@ -49,6 +50,10 @@ class FileReport:
         self.mistakes.append(FileProblem(file or self.file, line, message))
         if len(self.mistakes) == MAX_PROBLEMS:
             raise self.fatal(None, f"stopped after {MAX_PROBLEMS:,} mistakes")
+
+    def add_secrets_of(self, url: str) -> None:
+        self.secrets.update(in_url(url))
+        self.words.update(words_in_url(url))
 
     def fatal(self, line: int | None, message: str, file: Path | None = None) -> ProjectError:
         """Returns the error to raise for a mistake after which nothing more can be read."""

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 from rflow.schemas.project import KafkaSettings, Network, Retention, Sasl, Stall, Tls
 from rflow.schemas.project.chains import chain_of, explorer_of
-from rflow.schemas.project.loader import secrets, shapes, values
+from rflow.schemas.project.loader import shapes, values
+from rflow.schemas.project.loader.channels import secret_url
 from rflow.schemas.project.loader.document import Item
 from rflow.schemas.project.loader.files import existing_file
 from rflow.schemas.project.loader.nodes import Node, needed
@@ -119,7 +120,7 @@ def read_network(name: str, node: Node, channels: Collection[str]) -> Network:
     if node["rpc"].given and not filled(node["rpc"]):
         node["rpc"].mistake("needs at least one URL, and is empty")
     rpc = [item.attempt(partial(_endpoints, item)) for item in filled(node["rpc"])]
-    ws = node["ws"].attempt(lambda: _url(node["ws"], ("ws", "wss"))) if filled(node["ws"]) else None
+    ws = node["ws"].attempt(lambda: secret_url(node["ws"], ("ws", "wss"))) if filled(node["ws"]) else None
     stall = node["stall"].attempt(lambda: _stall(node["stall"], channels)) if node["stall"].given else None
     chain = chain_of(shape.chain_id)
     return Network(
@@ -149,19 +150,8 @@ def _endpoints(node: Node) -> list[str]:
     """One variable may hold several, with commas between them."""
     urls = parsed(node, lambda text: [values.url(url) for url in re.split(r", *(?=[a-z]+://)", text)])
     for url in urls:
-        _note_secrets(node, url)
+        node.report.add_secrets_of(url)
     return urls
-
-
-def _url(node: Node, schemes: tuple[str, ...]) -> str:
-    url = parsed(node, partial(values.url, schemes=schemes))
-    _note_secrets(node, url)
-    return url
-
-
-def _note_secrets(node: Node, url: str) -> None:
-    node.report.secrets.update(secrets.in_url(url))
-    node.report.words.update(secrets.words_in_url(url))
 
 
 def _stall(node: Node, channels: Collection[str]) -> Stall:

@@ -27,7 +27,7 @@ class KafkaShape(Section):
     tls: Apart[bool | str | TlsShape] = optional("true, or the certificate files.")
     sasl: Apart[SaslShape] = optional("Credentials for the brokers.")
     replication: Count | None = optional("Copies of each topic. Default: one for each broker, up to three.")
-    partitions: Count = optional("Partitions of the runs topic.", KafkaSettings.partitions)
+    partitions: Count = optional("Partitions of the runs and matches topics.", KafkaSettings.partitions)
     retention: Duration = optional("How long topics keep records. Default: 7d.", KafkaSettings.retention_seconds)
 
 
@@ -51,7 +51,7 @@ class HealthShape(Section):
 class NetworkShape(Section):
     chain_id: ChainId = required("The chain's id, which is checked against every endpoint.")
     rpc: Apart[Names] = required("One HTTP URL, or several for failover.")
-    ws: Apart[str] = optional("A WebSocket URL, which only wakes the poller.")
+    ws: Apart[str] = optional("A WebSocket URL that announces new blocks, in place of most polls.")
     poll_interval: Duration | None = optional("How often to ask for the head. Default: when a block is due.")
     confirmations: Confirmations | None = optional("What `wait_for: confirmed` means: a depth, safe or finalized.")
     stall: Apart[StallShape] = optional("Sends a message when the network stops advancing.")
@@ -78,7 +78,7 @@ class ContractShape(Section):
     )
     factory: Apart[FactoryShape | list[FactoryShape]] = optional("Finds the addresses in another contract's events.")
     index_events: Apart[Names] = optional("Events to store and publish even with no trigger on them.")
-    network: Apart[Names] = optional("Where index_events are read.")
+    network: Apart[Names] = optional("Where index_events are read, and the default of its triggers and steps.")
     start_block: Apart[Block] = optional("Where index_events, and the search for a factory's children, start.")
     end_block: Apart[Block] = optional("Where index_events end: live or a block number.")
 

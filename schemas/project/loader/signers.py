@@ -6,12 +6,12 @@ from functools import partial
 from itertools import combinations
 
 from rflow.errors import UserError
-from rflow.expr import ADDRESS, Scope, render
-from rflow.expr.errors import ExpressionProblem, choices
+from rflow.expr import Scope, render
+from rflow.expr.errors import choices
 from rflow.schemas.project import Budget, Signer
 from rflow.schemas.project.lists import ChangingList
 from rflow.schemas.project.loader import values
-from rflow.schemas.project.loader.contracts import Declared, read_address
+from rflow.schemas.project.loader.contracts import Declared, changing_addresses, read_address
 from rflow.schemas.project.loader.kinds import Kinds
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import compiled, fixed_value, is_expression
@@ -48,14 +48,8 @@ def read_signer(name: str, node: Node, contracts: Mapping[str, Declared], scope:
 
 
 def _receiving(node: Node, contracts: Mapping[str, Declared], scope: Scope) -> set[str] | ChangingList:
-    reading = compiled(node, scope).term.changing if is_expression(node) else None
-    if not (reading and isinstance(reading.list, ChangingList)):
-        return _allowed(node, contracts, scope)
-    try:
-        reading.list.will_hold(ADDRESS)
-    except ExpressionProblem as problem:
-        raise node.refuse(str(problem)) from None
-    return reading.list
+    changing = changing_addresses(node, compiled(node, scope)) if is_expression(node) else None
+    return changing or _allowed(node, contracts, scope)
 
 
 def _joined(parts: Sequence[set[str] | ChangingList]) -> Recipients:

@@ -91,7 +91,8 @@ def _warn_of_idle_handlers(node: Node, workflow: Workflow) -> None:
     if Handler.ON_RECOVER in workflow.handlers and not workflow.trigger.recovers:
         node[Handler.ON_RECOVER].warn(f"never runs: this `{workflow.trigger.key}` trigger has no alarm that ends")
     final = all(
-        w.confirmations == "finalized" and Phase.UNCONFIRMED not in w.phases for w in workflow.trigger_subscriptions
+        each.confirmations == "finalized" and Phase.UNCONFIRMED not in each.phases
+        for each in workflow.trigger_subscriptions
     )
     for handler in (Handler.ON_REORG, Handler.ON_RETURN):
         if handler in workflow.handlers and final:
