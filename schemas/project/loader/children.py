@@ -44,7 +44,7 @@ def _has(event: Event, path: str) -> bool:
     """An array is followed by a position, or else stands for all its items."""
     param = Param("", "tuple", event.inputs)
     for step in path.split("."):
-        if step.isdecimal() and param.kind is AbiKind.ARRAY:
+        if step.isdecimal() and param.kind is AbiKind.ARRAY and _is_position_in(param, step):
             param = param.element
         elif member := next((each for each in _item(param).components if each.name == step), None):
             param = member.stored
@@ -52,6 +52,10 @@ def _has(event: Event, path: str) -> bool:
             return False
     item = _item(param)
     return item.kind is AbiKind.ADDRESS or (item.type.partition("[")[0] in _HOLD_AN_ADDRESS and not item.hashed)
+
+
+def _is_position_in(array: Param, digits: str) -> bool:
+    return len(digits) <= 9 and (array.length is None or int(digits) < array.length)
 
 
 def _item(param: Param) -> Param:

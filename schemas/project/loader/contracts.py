@@ -204,7 +204,13 @@ class _Factories:
             for network, creation in (pair for pairs in found for pair in needed(pairs)):
                 creations.setdefault(network, []).append(creation)
             contract.emitters = {network: Factory(tuple(each)) for network, each in creations.items()}
+            contract.homes = contract.homes or self._homes_of_creators(node)
         self._open.pop()
+
+    def _homes_of_creators(self, node: Node) -> list[str]:
+        """There are none if a creator has none, since that one could be on any network."""
+        homes = [self._contracts[item["contract"].text].homes for item in node.each()]
+        return list(dict.fromkeys(name for each in homes for name in each)) if all(homes) else []
 
     def _creations(self, node: Node, contract: Declared) -> list[tuple[str, Creation]]:
         FactoryShape.at(node)
@@ -230,7 +236,6 @@ class _Factories:
             if start == "latest":
                 raise first_block.refuse("a factory's children are sought from earliest or a block number")
             found += [(network, Creation(each, event, child, start)) for event, child in announced]
-        contract.homes = contract.homes or parent.homes
         return found
 
 

@@ -49,7 +49,12 @@ class Watched(ABC):
         for contract in contracts:
             if not needed(contract.emitters).keys() & needed(self._networks):
                 contract.on(network)
-        return [each for each in contracts if network in needed(each.emitters)] or list(contracts)
+        return [each for each in contracts if self._is_on(each, network)] or list(contracts)
+
+    def _is_on(self, contract: Declared, network: str) -> bool:
+        """Without `network`, a contract stays on its own networks, though another one implies more."""
+        is_meant = self._node["network"].given or not contract.homes or network in contract.homes
+        return is_meant and network in needed(contract.emitters)
 
     def subscriptions(
         self, like: Subscription, start: Callable[[str], Start] = lambda _: "latest"

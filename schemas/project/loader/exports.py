@@ -116,6 +116,8 @@ def _of_event(node: Node, item: Node, catalog: Catalog, like: Subscription) -> t
 
 def _of_transactions(node: Node, item: Node, catalog: Catalog, like: Subscription) -> tuple[Subscription, ...]:
     """Reads one entry of `transactions` as a trigger that has the export's `network` and blocks."""
+    if not item.given:  # taking it for any would export the whole chain
+        raise UserError("is empty; say which transactions, or write {} for all")
     shape = cast(AwaitedTransactionShape, ExportedTransactionsShape.at(item))
     shared = {key: node[key] for key in ("network", "start_block", "end_block")}
     return TransactionMention(replace(item, children=item.entries() | shared), catalog, shape).subscriptions(like)
@@ -165,6 +167,8 @@ def _key(node: Node, scope: Scope, subscriptions: list[Subscription]) -> Express
 
 
 def _lake(node: Node, shape: ExportShape, environ: Mapping[str, str]) -> Lake:
+    if is_expression(node["parquet"]):  # it would be taken for the name of a folder
+        raise UserError("cannot hold an expression; a variable is written ${NAME}")
     lake = lake_at(node["parquet"].text, node.report.file.absolute().parent, environ)
     if lake.s3:
         node.report.secrets.update(lake.s3.secrets)

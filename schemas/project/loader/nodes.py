@@ -22,6 +22,7 @@ _SECRET_PLACE = re.compile(r"(?:signers|channels|networks)(?:\.[^.]*)?$|kafka\.s
 _ONE_VARIABLE = re.compile(r"\$\{\w+\}")
 _SERVICES = ("signers", "channels", "networks", "kafka")
 _SECRET_LOOKING = re.compile(r"[0-9a-fA-F]{60}|://|@")
+_URL = re.compile(r"\s*[A-Za-z][A-Za-z0-9+.-]{0,30}://")  # may hold a key, under whatever key it was pasted
 
 
 @dataclass(slots=True, eq=False)
@@ -116,10 +117,11 @@ class Node:
             return "a mapping" if self.is_mapping else "a list"
         if not self.given:
             return "an empty value"
-        pasted = self.path.startswith(_SERVICES) and _SECRET_LOOKING.search(self.item.written)
-        if (self.secret or pasted or _SECRET_PLACE.match(self.path)) and not _ONE_VARIABLE.fullmatch(self.item.written):
+        written = self.item.written
+        pasted = _URL.match(written) or (self.path.startswith(_SERVICES) and _SECRET_LOOKING.search(written))
+        if (self.secret or pasted or _SECRET_PLACE.match(self.path)) and not _ONE_VARIABLE.fullmatch(written):
             return "the value given (not shown, as it may be secret)"
-        return f"{'the value of ' if self.expanded and self.expanded.values else ''}`{shorten(self.item.written, 100)}`"
+        return f"{'the value of ' if self.expanded and self.expanded.values else ''}`{shorten(written, 100)}`"
 
     def mistake(self, message: str) -> None:
         if not self.broken:
@@ -158,9 +160,10 @@ class Node:
         return needed(self.attempt(build))
 
     def choice(self, noun: str, valid: Collection[str]) -> str:
-        """Reads a name that must be one of `valid`. A missing name has already been reported by its section."""
+        """Reads a name that must be one of `valid`. A missing key has already been reported by its section."""
         if not self.given:
-            raise Skipped
+            is_item = self.path.endswith("]")
+            raise self.refuse(f"is empty; give a {noun}, or remove the item") if is_item else Skipped
         if (name := self.require(lambda: self.text)) not in valid:
             raise self.refuse(f"unknown {noun} {self.shown}. {choices(name[:100], valid)}")
         return name

@@ -1,6 +1,5 @@
 """Signers and the limits on what they may do."""
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import combinations
@@ -12,6 +11,7 @@ from rflow.schemas.project import Budget, Signer
 from rflow.schemas.project.lists import ChangingList
 from rflow.schemas.project.loader import values
 from rflow.schemas.project.loader.contracts import Declared, changing_addresses, read_address
+from rflow.schemas.project.loader.document import number_in
 from rflow.schemas.project.loader.kinds import Kinds
 from rflow.schemas.project.loader.nodes import Node, needed
 from rflow.schemas.project.loader.scopes import compiled, fixed_value, is_expression
@@ -63,12 +63,14 @@ def _token_budget(name: str, node: Node, contracts: Mapping[str, Declared], scop
     addresses = contracts[name].contract.addresses
     if not (tokens := frozenset((network, each) for network in addresses for each in addresses[network])):
         raise UserError(f"contract {name} has no fixed address, so its budget could not be counted")
+    if loose := [network for network in needed(contracts[name].emitters) if network not in addresses]:
+        raise UserError(f"contract {name} has no fixed address on {loose[0]}, so its budget could not be counted there")
     window = TokenBudgetShape.at(node).window if node.is_mapping else None
     amount = node["amount"] if node.is_mapping else node
     text = _text(amount, scope) if amount.given or amount is node else needed(None)
-    if not re.fullmatch("[0-9][0-9_]{0,100}", text.strip()):
+    if not isinstance(units := number_in(text.strip()), int) or units < 0:
         raise amount.refuse("must be a whole number of the token's smallest unit, such as ${{ wei(50_000, 6) }}")
-    return TokenBudget(name, tokens, int(text.strip().replace("_", "")), window)
+    return TokenBudget(name, tokens, units, window)
 
 
 def _distinct(node: Node, budgets: tuple[TokenBudget, ...]) -> tuple[TokenBudget, ...]:

@@ -82,7 +82,7 @@ class TransactionMention(Watched):
         """Its sets of addresses on the network, each with the name of its contract."""
         unnamed = [(NO_CONTRACT, emitters) for emitters in party.unnamed(network)]
         present = self._present(party.contracts, network)
-        named = [(each.name, each.on(network)) for each in present if network in needed(each.emitters) or not unnamed]
+        named = [(each.name, each.on(network)) for each in present if self._is_on(each, network) or not unnamed]
         return [*named, *unnamed] or [(NO_CONTRACT, None)]
 
 

@@ -65,6 +65,7 @@ def test_an_edit_of_what_an_export_reads_is_a_new_generation():
     [
         (["topic: t"], "needs at least one of `events`"),
         (["events: [], topic: t"], "needs at least one of `events`"),
+        (["transactions: [{to: USDC}, null], topic: t"], "write {} for all"),
         (["transactions: {to: USDC, where: x}, topic: t"], "unknown key `where`"),
         (["transactions: [{to: USDC, function: transfr}], topic: t"], "transfer"),
         (["events: USDC.Transfer, transactions: {}, topic: t, key: log_index"], "a field of every record"),
@@ -81,6 +82,7 @@ def test_an_edit_of_what_an_export_reads_is_a_new_generation():
         (["events: USDC.Transfer, topic: t, key: '${{ secrets.key }}'"], "a secret never is"),
         (["events: USDC.Transfer, topic: t, where: '${{ trigger.args.value > 1 }}'"], "here the log is `event`"),
         (["events: USDC.Transfer, parquet: p, key: id"], "only for an export with `topic`"),
+        (["events: USDC.Transfer, parquet: '${{ constants.lake }}'"], "cannot hold an expression"),
         (["events: USDC.Transfer, parquet: 'gs://bucket'"], "must be a folder, or s3://"),
         (["events: USDC.Transfer, parquet: 's3://id:hunter2@bucket/raw'"], "with no login"),
         (["events: USDC.Transfer, parquet: p, start_block: 5, end_block: 4"], "before start_block"),

@@ -185,6 +185,10 @@ def test_every_section_reports_its_mistakes_at_once():
         {"kafka": "{bootstrap: 'user:S3CRET@k:9092'}"},
         {"kafka": "{bootstrap: k, sasl: S3CRET}"},
         {"secrets": "S3CRET"},
+        {"health": "https://ping/S3CRET"},
+        {"health": "{notify: 'https://hook/S3CRET'}"},
+        {"lists": "{partners: 'https://api/list?key=S3CRET'}"},
+        {"contracts": "{USDC: {abi: 'https://explorer/api?apikey=S3CRET', address: any}}"},
     ],
     ids=str,
 )

@@ -81,6 +81,21 @@ def test_a_budget_is_an_amount_in_any_spelling(amount):
     assert load(signers=f"{{p: {{private_key: 0x{KEY}, budget: {amount}}}}}").signers["p"].budget == Budget(10**18)
 
 
+def token_budget(amount):
+    return f"{{p: {{private_key: {KEY}, token_budgets: {{USDC: {amount}}}}}}}"
+
+
+@pytest.mark.parametrize("amount", ["1_500_000", "1.5e6", "'${{ wei(1.5, 6) }}'"])
+def test_a_token_budget_is_a_whole_number_in_any_spelling(amount):
+    assert load(signers=token_budget(amount)).signers["p"].token_budgets[0].amount == 1_500_000
+
+
+def test_a_token_budget_that_could_not_be_counted_on_one_network_is_refused():
+    contracts = contract(f"abi: erc20, address: {{eth: {USDC}, base: '${{{{ lists.tokens }}}}'}}")
+    sections = {"networks": TWO_NETWORKS, "contracts": contracts, "lists": "{tokens: {managed: true}}"}
+    assert "no fixed address on base" in str(refusal(signers=token_budget(5), **sections))
+
+
 @pytest.mark.parametrize(
     "document",
     [
@@ -175,6 +190,7 @@ def test_a_factory_has_a_child_and_a_start_whatever_the_trigger(contracts, child
         ({"channels": "{ops: {url: 'slack://a', secret: abcd}}"}, "only a `webhook`"),
         ({"signers": "{payer: {keystore: gone.json}}"}, "password: is required"),
         ({"signers": f"{{payer: {{private_key: {KEY}, allow: }}}}"}, "is empty; give a limit"),
+        ({"health": "{notify: [ops, null]}"}, "notify[1]: is empty; give a channel"),
         ({"lists": "{a: b}"}, "must be a list"),
         ({"constants": "{a: '${{ 1 }}'}"}, "cannot hold an expression"),
     ],

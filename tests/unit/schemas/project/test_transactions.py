@@ -166,6 +166,15 @@ def test_each_contract_of_a_list_gives_the_events_that_it_has_on_the_networks_th
     ]
 
 
+@pytest.mark.parametrize("trigger", ["event: {contract: [A, B], name: Paused}", "transaction: {to: [A, B]}"])
+def test_a_contract_is_not_watched_on_the_network_of_another_in_its_list(trigger):
+    same = f"abi: pausable, address: {OTHER}"
+    contracts = f"{{A: {{{same}, network: eth}}, B: {{{same}, network: base}}}}"
+    project = load(workflow(trigger=trigger), contracts=contracts, networks=TWO_NETWORKS)
+    found = {one.network: [each.contract for each in one.sources] for one in project.subscriptions}
+    assert found == {"eth": ["A"], "base": ["B"]}
+
+
 def test_an_abi_mixes_files_built_ins_and_signatures(tmp_path):
     (tmp_path / "v1.json").write_text(json.dumps(["event Added(address owner)"]))
     (tmp_path / "all.json").write_text(
@@ -181,7 +190,7 @@ def test_an_abi_mixes_files_built_ins_and_signatures(tmp_path):
     assert "choose one of its contracts: C, D" in refused and "`v3.json` is neither a file" in refused
 
 
-NEW = "New((address oracle, address irm) params, address[] pools)"
+NEW = "New((address oracle, address irm) params, address[2] pools)"
 MAKER = f"Maker: {{address: {OTHER}, abi: ['{NEW}', 'Old(address pair)']}}"
 
 
@@ -206,6 +215,7 @@ def test_a_factory_names_its_children_wherever_they_are():
     [
         ("{contract: Maker, event: New}", "Its addresses: params.oracle, params.irm, pools"),
         ("{contract: Maker, event: New, child: params}", "unknown address argument"),
+        ("{contract: Maker, event: New, child: 'pools[2]'}", "unknown address argument"),
         ("{contract: Maker, event: [New, Old], child: pair}", "names no address of New"),
         ("{contract: USDC, event: Transfer, child: to}", "would descend from itself"),
         ("[]", "at least one factory"),
@@ -213,3 +223,14 @@ def test_a_factory_names_its_children_wherever_they_are():
 )
 def test_a_mistake_in_a_factory_is_named(factory, message):
     assert message in str(refusal(contracts=f"{{{MAKER}, USDC: {{abi: erc20, factory: {factory}}}}}"))
+
+
+def test_a_child_is_indexed_on_the_networks_of_all_its_factories():
+    def contracts(second_address):
+        makers = [f"{{abi: ['Old(address pair)'], address: {each}}}" for each in (f"{{eth: {OTHER}}}", second_address)]
+        child = "{abi: erc20, index_events: Transfer, factory: [{contract: A, event: Old}, {contract: B, event: Old}]}"
+        return f"{{A: {makers[0]}, B: {makers[1]}, USDC: {child}}}"
+
+    project = load(contracts=contracts(f"{{base: {USDC}}}"), networks=TWO_NETWORKS)
+    assert [each.network for each in project.indexes] == ["eth", "base"]
+    assert "network: is required" in str(refusal(contracts=contracts(USDC), networks=TWO_NETWORKS))
