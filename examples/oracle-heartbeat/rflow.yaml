@@ -9,9 +9,7 @@ lists:
   aggregators: ["${ETH_USD_AGGREGATOR}", "${BTC_USD_AGGREGATOR}"]
 
 contracts:
-  Feed:
-    abi: ["event AnswerUpdated(int256 indexed current, uint256 indexed roundId, uint256 updatedAt)"]
-    address: "${{ lists.aggregators }}"
+  Feed: { abi: chainlink, address: "${{ lists.aggregators }}" }
 
 channels:
   team: { slack: "${SLACK_WEBHOOK}" }
