@@ -5,8 +5,10 @@ A source that fails, or comes back empty, changes nothing and is a problem until
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from typing import NoReturn
 from urllib.parse import urlsplit
 
@@ -31,6 +33,27 @@ STARTING_SECONDS = 20
 RETRY_SECONDS = 15.0
 SETTLE_SECONDS = 0.2  # a file that has stayed the same for this long is not in the middle of being written
 TICK_SECONDS = 1.0
+
+FileStamp = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class SourceReading:
+    """A reading of a source, after which the stored list was the same as the source."""
+
+    stamp: FileStamp | None
+    changed_at: datetime | None  # of the stored list, which a restore or another generation may change
+    ended_at: float  # on the monotonic clock
+
+    def is_current(self, changing: ChangingList, source: ListSource) -> bool:
+        if self.changed_at != changing.history.changed_at:
+            return False
+        if source.file:
+            return self.stamp is not None and self.stamp == _stamp(source)
+        return time.monotonic() - self.ended_at < source.every_seconds
+
+
+Readings = Mapping[str, SourceReading | None]  # by list
 
 
 async def first_reading(project: Project, database: Database) -> None:
@@ -65,18 +88,27 @@ async def _first_entries(changing: ChangingList, project: Project, database: Dat
     return entries
 
 
-async def read_sources(project: Project, database: Database) -> None:
+async def read_sources(project: Project, database: Database) -> Readings:
     """Reads each source before the workers start, so that no queued run sees a list from before it was edited."""
+    readings = {}
 
     async def read(changing: ChangingList, source: ListSource) -> None:
         with suppress(RflowError, TimeoutError):  # `keep_reading` tries again, and reports it
-            await within(STARTING_SECONDS, _store(changing, source, database))
+            readings[changing.name] = await within(STARTING_SECONDS, _store(changing, source, database))
 
     await together(read(each, each.source) for each in project.lists.values() if each.source)
+    return readings
 
 
-async def keep_reading(project: Project, database: Database, is_senior: Callable[[], bool]) -> None:
-    followers = [_follow(each, each.source, database, is_senior) for each in project.lists.values() if each.source]
+async def keep_reading(project: Project, database: Database, is_senior: Callable[[], bool], readings: Readings) -> None:
+    """Goes on from the `readings` that `read_sources` made."""
+    async with database.connection() as conn:
+        await lists.refresh(conn, project.lists)  # to know whether those still hold
+    followers = [
+        _follow(each, each.source, database, is_senior, readings.get(name))
+        for name, each in project.lists.items()
+        if each.source
+    ]
     await together([_keep_fresh(project, database), *followers])
 
 
@@ -90,37 +122,40 @@ async def _keep_fresh(project: Project, database: Database) -> NoReturn:
 
 
 async def _follow(
-    changing: ChangingList, source: ListSource, database: Database, is_senior: Callable[[], bool]
+    changing: ChangingList,
+    source: ListSource,
+    database: Database,
+    is_senior: Callable[[], bool],
+    last: SourceReading | None,
 ) -> NoReturn:
     component = f"list {changing.name}"
-    stored_stamp = None  # of the file, when it was last stored
     while True:
         if not is_senior():
-            stored_stamp = None
             health.problems.pop(component, None)
             await asyncio.sleep(TICK_SECONDS)
             continue
         began = time.monotonic()
         seconds = source.every_seconds
         try:
-            stamp = _stamp(source, changing)
-            if stamp is None or stamp != stored_stamp:
-                stored_stamp = await _store(changing, source, database)
+            if not (last and last.is_current(changing, source)):
+                last = await _store(changing, source, database)
+            elif not source.file:
+                seconds -= began - last.ended_at
             health.healthy(component)
         except DatabaseUnavailable:
             raise
         except RflowError as error:
             health.unhealthy(component, f"{_named(changing)} keeps its last entries, because {error}")
-            stored_stamp = None
+            last = None
             seconds = max(min(seconds, RETRY_SECONDS), 5 * (time.monotonic() - began))
         await asyncio.sleep(seconds)
 
 
-async def _store(changing: ChangingList, source: ListSource, database: Database) -> object:
-    """Returns the stamp of what was stored, or None if the file changed while it was being read."""
-    before = _stamp(source, changing)
+async def _store(changing: ChangingList, source: ListSource, database: Database) -> SourceReading | None:
+    """Returns None, and stores nothing, if the file changed while it was being read."""
+    stamp = _stamp(source)
     entries, _ = await together([_read(changing, source, database), asyncio.sleep(SETTLE_SECONDS, set[str]())])
-    if before != _stamp(source, changing):
+    if stamp != _stamp(source):
         return None
     if not entries:
         raise PermanentError("it is empty")
@@ -132,17 +167,16 @@ async def _store(changing: ChangingList, source: ListSource, database: Database)
         if added or removed:
             await lists.change(conn, changing.name, added, removed, source.kind)
             await lists.refresh(conn, {changing.name: changing})
-    after = _stamp(source, changing)
-    return after if before and after and before[0] == after[0] else None
+    return SourceReading(stamp, changing.history.changed_at, time.monotonic())
 
 
-def _stamp(source: ListSource, changing: ChangingList) -> tuple[object, object] | None:
-    """Changes when the file does, or when the stored list does, as in a restore. None for a URL or query."""
+def _stamp(source: ListSource) -> FileStamp | None:
+    """Changes when the file does. None for a URL, a query or a file that is missing."""
     try:
         status = source.file.stat() if source.file else None
     except OSError:
         return None
-    return status and ((status.st_ino, status.st_mtime_ns, status.st_size), changing.history.changed_at)
+    return status and (status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 async def _read(changing: ChangingList, source: ListSource, database: Database) -> set[str]:

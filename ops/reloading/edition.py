@@ -2,14 +2,14 @@
 
 import asyncio
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from rflow.clients.reader import check_reader
 from rflow.errors import UserError
 from rflow.ops import logs
 from rflow.ops.kinds import load_project
-from rflow.ops.lists.sources import first_reading
+from rflow.ops.lists.sources import Readings, first_reading
 from rflow.ops.reloading.generations import Generation
 from rflow.ops.reloading.outline import Outline
 from rflow.ops.reloading.requests import ReloadRequest
@@ -27,6 +27,7 @@ class Edition:
     allow_past_payments: bool = False
     request: ReloadRequest | None = None  # to be answered once the workers have started
     previous: "Edition | None" = None  # to go back to if a worker refuses this one as it starts
+    readings: Readings = field(default_factory=dict)  # of its lists' sources, made as it was loaded
 
     @cached_property
     def stands_by(self) -> bool:

@@ -135,7 +135,7 @@ class Reloader:
             if not allowed:
                 await refuse_past_payments(conn, project)
             worked = await self._prepare(project)
-            await read_sources(project, self._database)
+            readings = await read_sources(project, self._database)
         except RflowError as error:
             await self._refuse(request, error)
             return None
@@ -145,7 +145,7 @@ class Reloader:
             self._wanted = request is None  # it is tried again once the database is back
             raise
         previous = None if edition.stands_by else edition.under(edition.newest)
-        return Edition(project, outline, worked, newest, allowed, request, previous)
+        return Edition(project, outline, worked, newest, allowed, request, previous, readings)
 
     async def _prepare(self, project: Project) -> Project:
         worked = await prepare(Services(project, self._database), clock_ahead_seconds=0)

@@ -54,10 +54,9 @@ async def run_supervisor(
             if not options.allow_past_payments and await generations.count_supervisors(conn):
                 await refuse_past_payments(conn, project)
             newest = await generations.enter(conn, outline := outline_of(project))
-        if newest.digest == outline.digest:
-            await read_sources(project, database)
+        readings = await read_sources(project, database) if newest.digest == outline.digest else {}
         reloader = Reloader(as_loaded, database, began, watch=options.watch)
-        edition = Edition(project, outline, worked, newest, options.allow_past_payments)
+        edition = Edition(project, outline, worked, newest, options.allow_past_payments, readings=readings)
         return edition, Lasting(options, database, reloader, began, address)
 
     clock_ahead_seconds = await _soon(join)

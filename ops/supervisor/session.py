@@ -25,9 +25,10 @@ from rflow.ops.reloading import generations
 from rflow.ops.reloading.edition import Edition
 from rflow.ops.reloading.reloader import Reloader
 from rflow.ops.services import Services
+from rflow.ops.supervisor.components import Component
 from rflow.ops.supervisor.earlier import keep_workers
 from rflow.ops.supervisor.ending import StopCondition
-from rflow.ops.supervisor.worker_spec import Component, RunOptions
+from rflow.ops.supervisor.worker_spec import RunOptions
 from rflow.ops.supervisor.workers import STOP_SECONDS
 from rflow.runtime import health
 from rflow.runtime.tasks import LateTasks, first_of, is_set_within
@@ -157,7 +158,8 @@ class Session:
         if url := project.health.heartbeat_url:
             yield health.keep_running("heartbeat", partial(keep_pinging, monitor, url))
         if project.lists:
-            reading = partial(keep_reading, project, self._lasting.database, lambda: monitor.is_senior)
+            database = self._lasting.database
+            reading = partial(keep_reading, project, database, lambda: monitor.is_senior, self.edition.readings)
             yield health.keep_running("lists", reading)
 
     async def _conclude(self) -> None:

@@ -21,7 +21,8 @@ import msgspec
 from rflow.errors import UserError
 from rflow.ops.monitoring.reports import WorkerReport
 from rflow.ops.services import Services, database_of
-from rflow.ops.supervisor.worker_spec import Components, WorkerSpec
+from rflow.ops.supervisor.components import Components
+from rflow.ops.supervisor.worker_spec import WorkerSpec
 from rflow.runtime import health, metrics
 from rflow.runtime.tasks import LateTasks, together
 from rflow.schemas.project import Project

@@ -1,12 +1,16 @@
 """Lists that change while rflow runs, through the installed command and in Postgres."""
 
+import asyncio
 import random
 
 from rflow.clients import lists
 from rflow.clients.postgres import Database
 from rflow.ops.demo.chain import artifact_path
+from rflow.ops.lists import sources
+from rflow.runtime.tasks import together, within
 from rflow.schemas.project.lists import ChangingList
 from tests.harness import Webhook, eventually
+from tests.harness.project_files import load, workflow
 from tests.harness.projects import ALICE, BOB, notify, project_text, reached, start_ready
 from tests.harness.services import sql
 
@@ -14,8 +18,8 @@ CAROL = "0x" + "c0" * 20
 VALUE = "${{ trigger.args.value }}"
 
 
-def said(webhook, workflow):
-    return sorted(int(message.split()[1]) for message in webhook.messages if message.split()[0] == workflow)
+def said(webhook, name):
+    return sorted(int(message.split()[1]) for message in webhook.messages if message.split()[0] == name)
 
 
 def watching(name, listed, more=""):
@@ -103,14 +107,14 @@ def test_a_step_adds_a_contract_and_composites_and_waits_read_the_list(project, 
 
 def test_a_source_that_fails_or_is_empty_keeps_the_last_list_and_is_a_problem(project, chain, token, webhook, cleanup):
     server = cleanup.enter_context(Webhook())
-    sources = f"""lists:
+    declared = f"""lists:
       filed: {{ file: ./list.csv, every: 200ms }}
       served: {{ url: '{server.url}/list', every: 200ms }}
       queried: {{ sql: 'SELECT address FROM public.people', every: 200ms }}
     """
     names = ("filed", "served", "queried")
     workflows = "".join(watching(name, name) for name in names)
-    made = project(project_text(chain, webhook, {"Token": token}, workflows) + sources.rstrip() + "\n")
+    made = project(project_text(chain, webhook, {"Token": token}, workflows) + declared.rstrip() + "\n")
 
     def fill(*addresses):
         made.write(
@@ -149,12 +153,12 @@ def test_a_source_that_fails_or_is_empty_keeps_the_last_list_and_is_a_problem(pr
 
 
 def test_a_run_that_was_queued_sees_a_file_that_was_edited_while_rflow_was_stopped(project, chain, token, webhook):
-    workflow = f"""
+    barring = f"""
         w:
           trigger: {{ event: {{ contract: Token, name: Transfer, start_block: 0 }} }}
           steps: {notify("${{ trigger.args.to in lists.barred }}")}
     """
-    text = project_text(chain, webhook, {"Token": token}, workflow) + "lists: { barred: { file: barred.txt } }\n"
+    text = project_text(chain, webhook, {"Token": token}, barring) + "lists: { barred: { file: barred.txt } }\n"
     made = project(text, {"barred.txt": BOB})
     chain.send(token, "mint", ALICE, 1)
     running = start_ready(made, "run", "--role", "indexer,sinks", "--http", "off")
@@ -163,6 +167,39 @@ def test_a_run_that_was_queued_sees_a_file_that_was_edited_while_rflow_was_stopp
     made.write("barred.txt", ALICE)
     made.start()
     assert eventually(lambda: webhook.messages) == ["true"]
+
+
+async def test_a_source_that_was_read_at_the_start_is_read_again_at_once_only_if_its_list_has_changed(
+    database_url, tmp_path, monkeypatch
+):
+    (tmp_path / "list.txt").write_text(ALICE)
+    filed, served = "{file: list.txt, every: 10ms}", "{url: 'http://127.0.0.1:1/list'}"
+    loaded = load(workflow(), tmp_path, lists=f"{{filed: {filed}, served: {served}, overwritten: {served}}}")
+    read = []
+    turns = []
+
+    async def reading(changing, *_):
+        read.append(changing.name)
+        return {ALICE}
+
+    def is_senior():
+        turns.append(True)
+        return len(turns) > 3  # it is not known at first
+
+    async def until_mended():
+        while len(turns) < 20 or loaded.lists["overwritten"].history.version < 3:
+            await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(sources, "_read", reading)
+    monkeypatch.setattr(sources, "TICK_SECONDS", 0.01)
+    async with Database(database_url) as database, database.connection() as conn:
+        await database.migrate("test")
+        readings = await sources.read_sources(loaded, database)
+        await lists.change(conn, "overwritten", [BOB], (), "an older generation")
+        following = sources.keep_reading(loaded, database, is_senior, readings)
+        await within(30, together([until_mended()], beside=[following]))
+    assert sorted(read) == ["filed", "overwritten", "overwritten", "served"]
+    assert list(loaded.lists["overwritten"].history.current) == [ALICE]
 
 
 async def test_a_copy_that_is_refreshed_now_and_then_knows_every_version(database_url):
