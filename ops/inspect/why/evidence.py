@@ -69,15 +69,16 @@ async def gather(conn: Connection, project: Project, network: Network, tx_hash: 
     asked = {"network": network.name, "tx_hash": tx_hash, "block": block, "prefixes": prefixes}
     sources = project.sources_on(network.name)
     events = {source.id: await _stored_events(conn, network, source, asked) for source in sources}
+    stored = [event for found in events.values() for event in found]
+    calls = list(filter(is_call, stored))
     if isinstance(answer, MinedTransaction) and answer.tx:
-        for event in (event for found in events.values() for event in found):
-            event["tx"] = tx_fields(answer.tx)
-    failures = [keys.failure_key(name, event["id"]) for name in names for found in events.values() for event in found]
+        calls.append(tx := tx_fields(answer.tx))
+        for event in stored:
+            event["tx"] = tx
+    failures = [keys.failure_key(name, event["id"]) for name in names for event in stored]
     operator_rows = await fetch_all(conn, SQL["operator_rows"], asked | {"tables": state_tables(project)})
     factories = [each.id for source in sources for each in source.parties if isinstance(each, Factory)]
-    calls = [event for found in events.values() for event in found if is_call(event)]
-    tx = [tx_fields(answer.tx)] if isinstance(answer, MinedTransaction) and answer.tx else []
-    parties = {each[side] for each in (*calls, *tx) for side in ("from", "to") if each[side]}
+    parties = {call[side] for call in calls for side in ("from", "to") if call[side]}
     emitters = {"factories": factories, "addresses": list({log.address for log in logs} | parties)}
     return Evidence(
         answer,

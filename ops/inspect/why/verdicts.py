@@ -8,7 +8,7 @@ from typing import Any
 from rflow.clients.lists import refresh
 from rflow.clients.postgres import Connection
 from rflow.errors import UserError
-from rflow.expr import EvaluationError
+from rflow.expr import EvaluationError, Expression
 from rflow.ops.inspect.hashes import HashPattern
 from rflow.ops.inspect.status.activity import find_senders, network_named, read_activity
 from rflow.ops.inspect.status.throttles import named_throttles
@@ -220,28 +220,33 @@ def _unclaimed(trigger: Trigger, subscription: Subscription, event: Event, evide
         return _verdict(subscription, event, *trigger.explain_held(row))
     if reason := outside(subscription, block, evidence):
         return _verdict(subscription, event, WhyOutcome.NOT_SEEN, reason)
-    context = {"trigger": event, "event": event}
-    if subscription.where and not _passes(subscription, context):
-        values = numbers_as_text(subscription.where.explain(context))
-        return _verdict(
-            subscription, event, WhyOutcome.FILTERED, f"{subscription.where.source} is false", values=values
-        )
+    doubt = None
+    try:
+        if (where := subscription.where) and (values := _refused_values(where, event)) is not None:
+            return _verdict(subscription, event, WhyOutcome.FILTERED, f"{where.source} is false", values=values)
+    except EvaluationError as error:
+        doubt = f"its filter cannot be judged again: {error}"
     if block <= evidence.floors.get(subscription.owner, -1):
         return _verdict(
             subscription, event, WhyOutcome.DUPLICATE, "claims this old have been pruned, and nothing there fires"
         )
     if isinstance(trigger, StatefulTrigger):
         values = {f"event.args.{name}": numbers_as_text(value) for name, value in event["args"].items()}
-        return _verdict(subscription, event, *trigger.explain_unused(), values=values)
+        outcome, detail = trigger.explain_unused()
+        detail += f", unless it was filtered; {doubt}" if doubt else ""
+        return _verdict(subscription, event, outcome, detail, values=values)
+    if doubt:
+        return _verdict(subscription, event, WhyOutcome.FILTERED, f"it was read and did not fire; {doubt}")
     advice = "`rflow replay --live` runs it"  # a rewind would not, if the workflow is throttled
     return _verdict(subscription, event, WhyOutcome.NOT_SEEN, f"it was read before the filter let it pass; {advice}")
 
 
-def _passes(subscription: Subscription, context: dict[str, Any]) -> bool:
-    try:
-        return subscription.where is None or bool(subscription.where.evaluate(context))
-    except EvaluationError:
-        return True
+def _refused_values(where: Expression, event: Event) -> dict[str, Any] | None:
+    """The values for which the filter is false, or None if it is true. Raises if it reads what is not stored."""
+    if "tx" not in event and any(path[:2] in (("trigger", "tx"), ("event", "tx")) for path in where.paths):
+        raise EvaluationError("it reads `tx`, which the node does not give now")
+    context = {"trigger": event, "event": event}
+    return None if where.evaluate(context) else dict(numbers_as_text(where.explain(context)))
 
 
 def _awaited(subscription: Subscription, event: Event, evidence: Evidence) -> str:
