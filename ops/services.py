@@ -1,10 +1,11 @@
 """A project's database and broker, whether the user named them or rflow runs them."""
 
-from collections.abc import AsyncIterator, Iterator
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from rflow.clients.postgres import Database
@@ -14,6 +15,8 @@ from rflow.schemas.project import KafkaSettings, Project
 
 if TYPE_CHECKING:
     from rflow.clients.kafka import Kafka
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -68,3 +71,14 @@ async def connected(project: Project) -> AsyncIterator[Services]:
     await database.migrate(project.name)
     async with database:
         yield Services(project, database)
+
+
+def run_connected(project: Project, work: Callable[[Services], Awaitable[T]], *, kafka: bool = False) -> T:
+    """Runs `work` with the migrated database, and the broker if asked. Embedded servers run for that long."""
+
+    async def connect_and_work(project: Project) -> T:
+        async with connected(project) as services:
+            return await work(services)
+
+    with addressed(project, kafka=kafka) as complete:
+        return asyncio.run(connect_and_work(complete))

@@ -12,9 +12,7 @@ from typing import Annotated
 
 import typer
 
-from rflow.errors import PermanentError as PermanentError
 from rflow.errors import RflowError, UserError
-from rflow.errors import TransientError as TransientError
 from rflow.ops import logs
 from rflow.ops.cli.options import group
 

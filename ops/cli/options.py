@@ -57,17 +57,10 @@ def load(config: Path) -> "Project":
 
 
 def with_services(project: "Project", work: Callable[["Services"], Awaitable[T]], *, kafka: bool = False) -> T:
-    """Runs `work` with the migrated database, and the broker if asked. Embedded servers run for that long."""
-    import asyncio
+    """`run_connected`, for the commands, which import it only when they need it."""
+    from rflow.ops.services import run_connected
 
-    from rflow.ops.services import addressed, connected
-
-    async def connect_and_work(project: "Project") -> T:
-        async with connected(project) as services:
-            return await work(services)
-
-    with addressed(project, kafka=kafka) as complete:
-        return asyncio.run(connect_and_work(complete))
+    return run_connected(project, work, kafka=kafka)
 
 
 def choose(kind: str, value: str, choices: Collection[str]) -> str:

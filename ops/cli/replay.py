@@ -97,7 +97,8 @@ def _print_runs(runs: list[dict[str, Any]]) -> None:
     from rflow.ops.cli.output import cell
 
     for run in runs:
-        print(f"{run.get('change', run['status'])}  block {run['trigger']['block_number']}  {run['key']}")
+        block = run["trigger"].get("block_number")  # the silence of a key that has had no log has none
+        print(f"{run.get('change', run['status'])}  block {cell(block)}  {run['key']}")
         for step in run["steps"]:
             detail = step.get("error") or step.get("inputs") or ""
             print(f"  {cell(step['id'])}: {step['status']}  {cell(detail)}".rstrip())

@@ -4,7 +4,8 @@ import getpass
 
 from rflow.errors import UserError
 from rflow.ops.cli.output import cell, print_json, print_table
-from rflow.ops.cli.run_display import check_workflow, completed, one_run
+from rflow.ops.cli.run_display import check_workflow, one_run
+from rflow.ops.inspect.status.activity import completed
 from rflow.ops.inspect.status.runs import read_run
 from rflow.ops.services import Services
 from rflow.sinks import approvals
@@ -17,7 +18,7 @@ async def answer(
     services: Services, key: str, step: str | None, by: str | None, reason: str | None, *, approve: bool, as_json: bool
 ) -> None:
     decision = Decision.APPROVED if approve else Decision.REJECTED
-    by = (getpass.getuser() if by is None else by).strip()
+    by = (_login_name() if by is None else by).strip()
     for flag, text in (("--by", by), ("--reason", reason)):
         if text is not None and not (text.isprintable() and 0 < len(text) <= LONGEST_TEXT):
             raise UserError(f"{flag} must be one line of 1 to {LONGEST_TEXT} characters")
@@ -28,6 +29,13 @@ async def answer(
     if as_json:
         return print_json(run)
     print(f"{decision.capitalize()} by {cell(by)}: {cell(run['approvals'][-1]['message'])}")
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # as in a container that runs under an arbitrary user id
+        raise UserError("this user has no login name, so say who answers with --by NAME") from None
 
 
 async def print_awaiting(services: Services, workflow: str | None, limit: int | None, *, as_json: bool) -> None:

@@ -1,14 +1,12 @@
 """How `rflow runs` and its subcommands read runs and print them."""
 
-from typing import Any
-
 from rflow.clients.postgres import Connection
 from rflow.errors import UserError
 from rflow.ops.cli.options import choose
 from rflow.ops.cli.output import print_json, print_outline, print_table
 from rflow.ops.inspect.hashes import HashPattern
-from rflow.ops.inspect.status.activity import find_senders, with_activity, with_payments
-from rflow.ops.inspect.status.runs import Run, count_runs, read_run, with_items
+from rflow.ops.inspect.status.activity import completed, find_senders
+from rflow.ops.inspect.status.runs import Run, count_runs, named_first, read_run, with_items
 from rflow.schemas.project import Project
 from rflow.sinks.approvals import key_for
 
@@ -24,11 +22,6 @@ async def check_workflow(conn: Connection, project: Project, name: str | None) -
     """A workflow that has left the project is still known while it has runs."""
     if name is not None and name not in project.workflows:
         choose("workflow", name, {**project.workflows, **await count_runs(conn)})
-
-
-async def completed(conn: Connection, project: Project, runs: list[Run]) -> list[Run]:
-    """Adds what each run is doing, and what its payments paid."""
-    return await with_payments(conn, project, await with_activity(conn, runs))
 
 
 async def one_run(conn: Connection, project: Project, key: str) -> Run:
@@ -59,11 +52,7 @@ def print_runs(found: list[Run]) -> None:
 def print_run(run: Run, as_json: bool) -> None:
     if as_json:
         return print_json(run)
-    steps = [_first(step, _STEP_FIELDS) for step in run["steps"]]
+    steps = [named_first(step, _STEP_FIELDS) for step in run["steps"]]
     repeated = {"reason": None} if run["reason"] == run["error"] or run["held"] else {}
     state = {"state": None} if run["state"] == run["status"] else {}
-    print_outline(_first(run | {"steps": steps} | repeated | state, _RUN_FIELDS))
-
-
-def _first(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: fields[name] for name in names if name in fields} | fields
+    print_outline(named_first(run | {"steps": steps} | repeated | state, _RUN_FIELDS))

@@ -30,7 +30,7 @@ def runs(
     context: typer.Context,
     config: Config = DEFAULT_CONFIG,
     as_json: Json = False,
-    workflow: Annotated[str | None, typer.Option(metavar="NAME", help="Only this workflow's.")] = None,
+    workflow: OnlyWorkflow = None,
     status: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Only pending, running, waiting, succeeded, failed or orphaned ones."),
@@ -225,7 +225,8 @@ async def _cancel_past(services: "Services", name: str) -> list[str]:
 
 
 async def _list(services: "Services", workflow: str | None, status: str | None, limit: int | None) -> list[Any]:
-    from rflow.ops.cli.run_display import check_workflow, completed
+    from rflow.ops.cli.run_display import check_workflow
+    from rflow.ops.inspect.status.activity import completed
     from rflow.ops.inspect.status.runs import read_runs
 
     async with services.database.connection() as conn:

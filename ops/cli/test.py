@@ -29,11 +29,11 @@ def command(
     Example: rflow test whale --fixture tests/whale.yaml
     """
     from rflow.ops.cli.output import print_json
-    from rflow.ops.fixtures.suite import Suite
+    from rflow.ops.fixtures.suite import SUFFIXES, Suite
 
     if path and fixture:
         raise UserError("give one fixture, either after the workflow or with --fixture")
-    if workflow and not (path or fixture) and Path(workflow).suffix in (".yaml", ".yml", ".json"):
+    if workflow and not (path or fixture) and Path(workflow).suffix in SUFFIXES:
         path = Path(workflow)
         workflow = None
     suite = Suite(config, os.environ)

@@ -1,4 +1,4 @@
-"""The alarms that are on, what each window or silence holds, and the lists that change."""
+"""The alarms that are on, and what each window or silence holds."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -15,7 +15,7 @@ from rflow.ops.dashboard.ordering import as_declared
 from rflow.ops.dashboard.search import Search, find_runs
 from rflow.ops.dashboard.summaries import network_summary, workflow_summaries
 from rflow.ops.dashboard.throughput import SAMPLE_SECONDS, SAMPLES, Throughput
-from rflow.ops.inspect.status.activity import with_activity, with_payments
+from rflow.ops.inspect.status.activity import completed
 from rflow.ops.inspect.status.networks import read_networks
 from rflow.ops.inspect.status.overview import export_row
 from rflow.ops.inspect.status.runs import read_run, with_items
@@ -78,9 +78,7 @@ class Api:
         async with self._reading() as conn:
             if (run := await read_run(conn, key)) is None:
                 raise UserError(f"there is no run with the key '{key}'")
-            [run] = await with_payments(
-                conn, self.project, await with_activity(conn, [await with_items(conn, run, LISTED_ROWS)])
-            )
+            [run] = await completed(conn, self.project, [await with_items(conn, run, LISTED_ROWS)])
             await add_names(conn, self.project.address_book, [run])
             follow_ups = [later for (later,) in await fetch_all(conn, SQL["follow_ups"], {"key": key})]
         return as_declared(self.project, run) | {"follow_ups": follow_ups}

@@ -1,8 +1,8 @@
 """Puts events and their arguments back in the order in which they were declared, which jsonb forgets."""
 
-from collections.abc import Iterable
 from typing import Any
 
+from rflow.ops.inspect.status.runs import named_first
 from rflow.schemas.project import Project
 
 Json = dict[str, Any]
@@ -24,11 +24,7 @@ def as_declared(project: Project, row: Json) -> Json:
     def ordered(event: Json | None) -> Json | None:
         if not event or not (found := declared.get((event.get("contract", ""), event.get("name", "")))):
             return event
-        return event | {"args": _first(event["args"], (param.name for param in found.inputs))}
+        return event | {"args": named_first(event["args"], (param.name for param in found.inputs))}
 
-    events = _first(row["events"] or {}, (subscription.slot or "" for subscription in subscriptions))
+    events = named_first(row["events"] or {}, (subscription.slot or "" for subscription in subscriptions))
     return row | {"trigger": ordered(row.get("trigger")), "events": {id: ordered(events[id]) for id in events} or None}
-
-
-def _first(fields: Json, names: Iterable[str]) -> Json:
-    return {name: fields[name] for name in names if name in fields} | fields

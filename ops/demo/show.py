@@ -107,9 +107,7 @@ async def _ended_runs(services: Services) -> Counts:
 
 
 def _commands(stage: DemoProject, script: Script) -> list[str]:
-    """Returns commands that work in the user's shell, where rflow may not be on PATH and the environment may name other
-    servers.
-    """
+    """Commands for the user's shell, which may lack rflow on its PATH and may name other servers."""
     program = ["rflow"] if shutil.which("rflow") else [sys.executable, "-m", "rflow"]
     unset = [word for name in USERS_SERVERS if name in os.environ for word in ("-u", name)]
     start = ["env", *unset, *program] if unset else program

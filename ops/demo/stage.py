@@ -4,7 +4,6 @@
 - A stop is only a request, heeded while waiting. So nothing is half started when the clean-up begins.
 """
 
-import asyncio
 import os
 import re
 import shutil
@@ -21,7 +20,7 @@ from typing import TypeVar
 from rflow.errors import PermanentError, TransientError
 from rflow.ops.demo.world import World, open_world
 from rflow.ops.kinds import load_project
-from rflow.ops.services import Services, addressed, connected
+from rflow.ops.services import Services, run_connected
 from rflow.ops.stack import Stack
 
 T = TypeVar("T")
@@ -69,13 +68,7 @@ class DemoProject:
 
     def ask(self, question: Callable[[Services], Awaitable[T]]) -> T:
         """Reads the database, as the commands do."""
-        with addressed(self.project, kafka=False) as project:
-
-            async def connect_and_ask() -> T:
-                async with connected(project) as services:
-                    return await question(services)
-
-            return asyncio.run(connect_and_ask())
+        return run_connected(self.project, question)
 
     def until(self, what: str, found: Callable[[], T], seconds: float = RUN_SECONDS) -> T:
         """Keeps the chains moving until `found` gives something true."""

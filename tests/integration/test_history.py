@@ -162,12 +162,16 @@ def test_a_dry_replay_lists_what_happened_from_the_topic_alone_and_changes_nothi
     assert len(from_block_one) == 4
     assert made.json("replay", "large", *blocks, "--diff") == {"runs": []}
 
-    made.rewrite(story.text(floor="0 and trigger.args.value < 35").replace("large ${{", "big ${{"))
+    edited = story.text(floor="0 and trigger.args.value < 35").replace("large ${{", "big ${{")
+    made.rewrite(edited)
     changes = [
         (run["change"], run["trigger"]["args"]["value"])
         for run in made.json("replay", "large", *blocks, "--diff")["runs"]
     ]
     assert changes == [("added", "5"), ("changed", "20"), ("changed", "30"), ("removed", "40")]
+    made.sql(f"INSERT INTO rflow.tokens VALUES (31337, '{story.token.address}', 'STORED', 1)")
+    made.rewrite(edited.replace("undo ${{ trigger.args.value", "undo ${{ token_amount(25, trigger.address)"))
+    assert "undo 2.5 STORED" in made.run("replay", "large", *blocks, check=True).stdout
     assert story.snapshot(TRANSFERS, "rflow.checkpoints", "rflow.clocks", *STATE) == before
     assert offsets[story.topic] and story.group_offsets() == offsets
     assert webhook.requests == []

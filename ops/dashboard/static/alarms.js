@@ -1,6 +1,6 @@
 // The keys that have fired and not yet recovered, and what each window or silence holds.
 import { h } from "./dom.js";
-import { code, data, empty, heading, instant, link, muted, number, searchBox, section, table } from "./parts.js";
+import { code, cutNote, data, empty, heading, instant, link, muted, searchBox, section, table } from "./parts.js";
 
 const workflowLink = ({ workflow }) => link("runs", { workflow }, workflow);
 const keyText = (key) => (typeof key === "string" ? key : JSON.stringify(key));
@@ -20,8 +20,7 @@ const TRIGGER_COLUMNS = [
 
 function alarmTable(rows, { q }) {
   if (!rows.length) return empty(q ? "No alarm matches." : "No alarm is on. One appears here from the firing of a `window`, `silence`, `query` or `read` trigger until its recovery.");
-  const { total } = rows[0];
-  return [table("alarms", ALARM_COLUMNS, rows, (row) => row.run_key), total > rows.length && h("p", { class: "muted" }, `The newest ${rows.length} of ${number(total)}.`)];
+  return [table("alarms", ALARM_COLUMNS, rows, (row) => row.run_key), cutNote(rows, rows[0].total, "newest")];
 }
 
 export const alarms = {

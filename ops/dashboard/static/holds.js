@@ -1,10 +1,8 @@
 // What holds a firing back: open correlations and tripped throttles. Both count in block time.
 import { h } from "./dom.js";
-import { code, empty, eventCard, heading, instant, link, muted, number, pager, rounded, searchBox, secondsBetween, table } from "./parts.js";
+import { code, cutNote, empty, eventCard, heading, instant, link, muted, number, pager, rounded, searchBox, secondsBetween, table } from "./parts.js";
 
 const PAGE_ROWS = 100;
-
-const more = (rows, total) => total > rows.length && h("p", { class: "muted" }, `The first ${rows.length} of ${number(total)}.`);
 
 function until(time, blockTime) {
   const seconds = secondsBetween(blockTime, time);
@@ -62,7 +60,7 @@ export const throttles = {
   view: ({ status, throttles: rows }) => [
     heading("Tripped throttles", "Until one opens again, the firings that it covers are dropped. Times are block times."),
     rows && (rows.length
-      ? [table("throttles", THROTTLE_COLUMNS, rows, (row) => row.id), more(rows, status.throttles)]
+      ? [table("throttles", THROTTLE_COLUMNS, rows, (row) => row.id), cutNote(rows, status.throttles)]
       : empty("No throttle is tripped. One appears here once a trigger with a `throttle` has fired as often as that allows.")),
   ],
 };

@@ -101,6 +101,10 @@ export function eventCard(event, label) {
     }, 0, { ...shown, amounts: { value: shown.native } }));
 }
 
+// Goes under a list that is cut. `which` says which rows it kept.
+export const cutNote = (rows, total, which = "first") =>
+  total > rows.length && h("p", { class: "muted" }, `The ${which} ${rows.length} of ${number(total)}.`);
+
 export const pager = (back, forth) => h("div", { class: "pager" }, h("span", {}, back), h("span", {}, forth));
 
 export const searchBox = (name, label, value, placeholder) =>

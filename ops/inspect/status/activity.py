@@ -35,16 +35,21 @@ async def with_activity(conn: Connection, runs: list[Json]) -> list[Json]:
     return [run | activity[run["key"]] for run in runs if run["key"] in activity]
 
 
-async def with_payments(conn: Connection, project: Project, runs: list[Json]) -> list[Json]:
+async def completed(conn: Connection, project: Project, runs: list[Json]) -> list[Json]:
+    """Adds what each run is doing, and what its payments paid."""
+    return await _with_payments(conn, project, await with_activity(conn, runs))
+
+
+async def _with_payments(conn: Connection, project: Project, runs: list[Json]) -> list[Json]:
     """Puts what was really signed into the details of each paying step, also of one that was stored without details."""
     rows = await fetch_dicts(conn, SQL["payments"], {"keys": [run["key"] for run in runs]})
     payments = {(row["run_key"], row["step"]): row for row in rows}
 
-    def completed(run: Json, step: Json) -> Json:
+    def with_payment(run: Json, step: Json) -> Json:
         payment = payments.get((run["key"], step.get("id")))
         return step | {"details": _paid(project, payment, step.get("details", {}))} if payment else step
 
-    return [run | {"steps": [completed(run, step) for step in run["steps"]]} for run in runs]
+    return [run | {"steps": [with_payment(run, step) for step in run["steps"]]} for run in runs]
 
 
 async def find_senders(conn: Connection, pattern: HashPattern) -> list[Json]:

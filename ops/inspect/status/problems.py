@@ -26,8 +26,8 @@ KAFKA = "kafka"
 CHANNEL = "channel "  # followed by the channel's name
 LONGEST_CAUSE = 2000
 ALIVE_SECONDS = 10  # a supervisor's problems count for this long after it last stored them
+CURRENT_SECONDS = 3  # it stores them every second
 EXPORT_STALL_SECONDS = 120
-CURRENT_SECONDS = 3  # a supervisor stores them every second
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,8 @@ async def read_account(
         *(await read_workflow_problems(conn, project) if of_workflows is None else of_workflows),
         *(() if project.bounded else _missing_roles(project, reporters)),  # a bounded job's roles end one by one
         *(problem for reporter in alive if reporter.id != without for problem in reporter.problems),
-        *(
-            problem for status in exports for problem in problems_of_export(status, alive)
-        ),  # last, as a worker knows the cause
+        # These come last, so that the cause which an export's worker has reported is the one that is told.
+        *(problem for status in exports for problem in problems_of_export(status, alive)),
     ]
     if read_only and reporters and not any(reporter.is_current for reporter in reporters):
         found.append(Problem(DATABASE, "the database is read-only", max(each.seen_at for each in reporters)))

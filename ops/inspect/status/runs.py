@@ -1,6 +1,7 @@
 """Runs as users see them: JSON in which no amount can be rounded by its reader."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -54,6 +55,11 @@ async def count_runs(conn: Connection) -> Counts:
 
 def shown(row: dict[str, Any]) -> Run:
     return dict(_exact(row | ({"steps": _without_sealed(row["steps"])} if "steps" in row else {})))
+
+
+def named_first(fields: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The same fields, with those that are named at the front and in that order."""
+    return {name: fields[name] for name in names if name in fields} | fields
 
 
 async def _fetch_runs(conn: Connection, params: dict[str, Any]) -> list[dict[str, Any]]:

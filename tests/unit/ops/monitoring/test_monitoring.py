@@ -77,7 +77,7 @@ def test_the_state_that_ls_shows(changes, lag, state):
     assert state_of(replace(LIVE, **changes), NETWORK, lag)[0] is state
 
 
-def test_lag_counts_from_a_watchs_start_to_its_end():
+def test_lag_counts_from_a_subscriptions_start_to_its_end():
     assert LIVE.lag_of(CursorStatus(replace(SUBSCRIPTION, end=600), start=501)) == 100
     assert LIVE.lag_of(CursorStatus(SUBSCRIPTION, start=501, block_number=900)) == 100
     assert LIVE.lag_of(CursorStatus(SUBSCRIPTION, start=5000)) == 0
