@@ -57,6 +57,11 @@ def failure_key(workflow: str, event: str) -> str:
     return composite_key(workflow, [event, "failed"])
 
 
+def idempotency_key(project: str, run_key: str, step: str) -> str:
+    """Lets a receiver drop an effect that a crash has repeated."""
+    return digest([project, run_key, step])
+
+
 def consumed_key(workflow: str, event: str) -> str:
     """The key of the claim that keeps an event out of a second correlation. No run has this key."""
     return f"consumed:{workflow}:{event}"

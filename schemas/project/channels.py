@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, get_args
 
+from rflow.schemas.keys import idempotency_key
+
 Severity = Literal["critical", "error", "warning", "info"]
 SEVERITIES: tuple[str, ...] = get_args(Severity)
 
@@ -24,6 +26,11 @@ class Message:
     severity: Severity | None = None
     incident: str | None = None
     resolve: bool = False
+    lasting_step: str | None = None  # what `step` was called before a retry with today's definition moved it
+
+    @property
+    def idempotency_key(self) -> str:
+        return idempotency_key(self.project, self.run_key, self.lasting_step or self.step)
 
     @property
     def text(self) -> str:

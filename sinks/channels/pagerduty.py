@@ -65,7 +65,7 @@ class PagerDutyChannel(Destination):
 def _dedup_key(message: Message) -> str:
     """Without an incident the key is the step's own, so an attempt that is repeated pages nobody twice."""
     if message.incident is None:
-        return digest([message.project, message.run_key, message.step])
+        return message.idempotency_key
     return message.incident if len(message.incident.encode()) <= LONGEST_DEDUP_KEY else digest([message.incident])
 
 

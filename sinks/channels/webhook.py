@@ -39,7 +39,7 @@ class WebhookChannel(Destination):
 
     async def send(self, message: Message, transport: Transport) -> None:
         body = _body(message)
-        key = digest([message.project, message.run_key, message.step])
+        key = message.idempotency_key
         signature = _signature(self.signing_key, key, body) if self.signing_key else {}
         reply = await transport.post(self.url, body, {"Idempotency-Key": key} | signature)
         if reply.status == GONE:

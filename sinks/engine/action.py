@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 from rflow.errors import TransientError
 from rflow.expr import Expression
 from rflow.runtime.tasks import within
-from rflow.schemas.keys import digest
+from rflow.schemas.keys import idempotency_key
 from rflow.schemas.project import Project
 from rflow.schemas.project.steps import ActionSpec, Retry, Step
 from rflow.schemas.project.workflows import Workflow
@@ -109,10 +109,6 @@ def action_of(step: Step) -> StepAction:
     return cast(StepAction, step.action)
 
 
-def idempotency_key(project: str, run_key: str, step: str) -> str:
-    return digest([project, run_key, step])
-
-
 @dataclass
 class Attempt(ABC):
     """One attempt at one journal entry. The runner and the rehearsal each have their own subclass."""
@@ -137,10 +133,15 @@ class Attempt(ABC):
         return self.entry.id
 
     @property
-    def idempotency_key(self) -> str:
-        """The same for every attempt at this entry, even if a retry with today's definition has moved the step."""
+    def lasting_label(self) -> str:
+        """As `label`, but a retry with today's definition neither changes it nor gives it to another step."""
         name = (self.run.step_names or {}).get(self.step.label, self.step.label)
-        return idempotency_key(self.project.name, self.run.key, name + self.label.removeprefix(self.step.label))
+        return name + self.label.removeprefix(self.step.label)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at this entry."""
+        return idempotency_key(self.project.name, self.run.key, self.lasting_label)
 
     @property
     def timeout_seconds(self) -> float:

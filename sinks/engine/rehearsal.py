@@ -54,17 +54,6 @@ class RehearsedState:
             self.expiries[change.key] = now + (change.ttl_seconds or math.inf)
 
 
-def rehearse(project: Project, run: NewRun, outputs: Mapping[str, Any] = {}) -> list[dict[str, Any]]:
-    """Each step's `id`, `kind`, `status`, `inputs`, `output` and `error`, those of `on_failure` included.
-
-    `outputs` stands in for what steps would return, by id. A step that reads an output with no stand-in has the
-    status `unknown`. `state` starts empty, and `now` is the trigger's block time.
-    """
-    rehearsal = Rehearsal(project, run, StepStandIns(outputs))
-    rehearsal.advance()
-    return rehearsal.reports
-
-
 class Rehearsal:
     def __init__(
         self,

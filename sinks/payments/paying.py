@@ -34,6 +34,7 @@ from rflow.sinks.payments.orders import Goal, Order, Pending
 from rflow.sinks.payments.payment import Payment, PaymentOutcome, PaymentState
 from rflow.sinks.payments.queue import QueueTimeout, SenderQueue
 from rflow.sinks.payments.store import Overtaken, PaymentStore, RunHalted
+from rflow.sinks.payments.tokens import spending_in
 from rflow.sinks.payments.tracking import Tracker
 
 if TYPE_CHECKING:
@@ -158,6 +159,8 @@ class Payments:
         self, order: Order, key: SigningKey, chain: PaymentNode
     ) -> token_budgets.Allowance | None:
         """Returns the token budget that the order counts against, if it has one."""
+        if (spending := spending_in(order.data)) and not spending.amount:
+            return None  # revoking an approval must not wait, even once the budget has been cut below what is spent
         allowance = token_budgets.allowance_for(
             key.signer, order.network, order.to, chain.network.chain_id, key.address
         )

@@ -1,7 +1,8 @@
 """Takes one leased run as far as it can go without waiting.
 
 - A step's entry is committed before the next step starts, and the last one together with the run's status.
-- Likewise an item's end is committed before the next item starts. It costs the same however many items there are.
+- Likewise an item's end is committed before the next item starts. That write leaves the journal alone, unless the item
+  has an entry there, as one that pays or waits does.
 """
 
 import asyncio

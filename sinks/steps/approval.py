@@ -104,8 +104,9 @@ class Approval(StepAction):
         # The command is the first line, so that no cut loses it. A stranger's text cannot begin a line like it.
         quoted = (part if part.trusted else MessagePart(" ".join(part.text.splitlines())) for part in inputs.parts)
         parts = (MessagePart(f"{request.instruction}\n", trusted=True), *quoted)
-        label = attempt.label + (f" again {request.times_asked - 1}" if request.times_asked > 1 else "")
-        message = Message(attempt.project.name, run.workflow, run.key, label, parts)
+        again = f" again {request.times_asked - 1}" if request.times_asked > 1 else ""
+        label, lasting = attempt.label + again, attempt.lasting_label + again
+        message = Message(attempt.project.name, run.workflow, run.key, label, parts, lasting_step=lasting)
         if isinstance(queued := await send(attempt, self.channels, message, effects), Sleep):
             return Sleep(min(queued.seconds, request.seconds_left), queued.reason)
         await approvals.note_announced(effects.database, asking)

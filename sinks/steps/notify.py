@@ -90,7 +90,8 @@ class Notify(StepAction):
 
     async def execute(self, attempt: Attempt, inputs: Inputs) -> StepResult:
         unaddressed = cast(_NotifyInputs, inputs).message
-        message = replace(unaddressed, workflow=attempt.run.workflow, run_key=attempt.run.key, step=attempt.label)
+        run, label, lasting = attempt.run, attempt.label, attempt.lasting_label
+        message = replace(unaddressed, workflow=run.workflow, run_key=run.key, step=label, lasting_step=lasting)
         return await attempt.perform(partial(send, attempt, self.channels, message))
 
     def computed_expressions(self) -> Iterable[Expression]:

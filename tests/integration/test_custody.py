@@ -105,6 +105,12 @@ async def test_approvals_and_transfers_for_others_count_and_a_stranger_is_refuse
     assert [step["status"] for step in (await bench.row(key))["steps"]] == ["succeeded", "succeeded", "waiting"]
     assert await bench.sql("SELECT token_amount FROM rflow.payments ORDER BY nonce") == [(7,), (2**254 + 3,)]
 
+    await bench.stop()
+    bench.load(options | {"more": more.replace(str(2**254 + 10), "1")}, w=f"steps: [{pay('approve', BOB, 0)}]")
+    [revoking] = await bench.add("w", {})
+    bench.start()
+    await bench.reaches(revoking, "succeeded")
+
 
 async def test_a_signer_that_is_down_slow_or_lying_costs_no_nonce_and_no_transaction(bench, chain, cleanup):
     signer = cleanup.enter_context(Web3Signer(chain.keys[1]))

@@ -82,6 +82,20 @@ async def test_todays_definition_mends_a_url_and_repeats_no_finished_step_though
     assert sent_to("/right") == sent_to("/wrong")
 
 
+async def test_a_new_message_in_the_place_of_one_that_was_sent_has_a_key_of_its_own(bench, webhook):
+    sent, new = (f"{{notify: {{channel: hook, message: {text}}}}}" for text in ("sent", "new"))
+    bench.load(w=f"steps: [{sent}, {{fail: broken}}]")
+    [key] = await bench.add("w", {"id": 1})
+    bench.start()
+    await bench.reaches(key, "failed")
+    bench.load(w=f"steps: [{new}, {sent}]")
+    async with bench.database.transaction() as conn:
+        await repair_runs(conn, bench.project, RunSelection(workflow="w"), True, current_definition=True)
+    await bench.reaches(key, "succeeded")
+    assert webhook.messages == ["sent", "new"]
+    assert len({request.headers["Idempotency-Key"] for request in webhook.requests}) == 2
+
+
 def test_the_filters_choose_the_runs_and_a_dry_run_changes_nothing(rflow):
     assert rflow("runs") == []
     rflow.project.sql(RUNS)

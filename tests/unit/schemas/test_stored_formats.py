@@ -4,7 +4,7 @@ import hashlib
 
 from rflow.clients.postgres import MIGRATIONS
 from rflow.schemas import keys
-from rflow.sinks.engine.action import idempotency_key
+from rflow.schemas.keys import idempotency_key
 from tests.harness.project_files import load, workflow
 
 MIGRATION_HASHES = {

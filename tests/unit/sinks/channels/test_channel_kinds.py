@@ -9,7 +9,7 @@ from rflow.ops.kinds import registered_kinds
 from rflow.schemas.project.loader.editor_schema import editor_schema
 from rflow.schemas.runs import NewRun
 from rflow.sinks.channels.delivery.text import inert
-from rflow.sinks.engine.rehearsal import rehearse
+from tests.harness.rehearsals import rehearse
 from tests.harness.runner import project_of, transfer
 
 CHANNELS = {

@@ -3,7 +3,7 @@
 import pytest
 
 from rflow.schemas.runs import NewRun
-from rflow.sinks.engine.rehearsal import rehearse
+from tests.harness.rehearsals import rehearse
 from tests.harness.project_files import OTHER, TRANSFER, TWO_NETWORKS, first_step, load, refusal, workflow
 from tests.harness.runner import project_of, transfer
 

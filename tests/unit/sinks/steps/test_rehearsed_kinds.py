@@ -10,7 +10,7 @@ from rflow.schemas.project.steps import Step
 from rflow.schemas.project.workflows import Handler
 from rflow.schemas.runs import NewRun
 from rflow.sinks.engine.action import Done, StepAction
-from rflow.sinks.engine.rehearsal import rehearse
+from tests.harness.rehearsals import rehearse
 from tests.harness.runner import project_of, transfer
 
 

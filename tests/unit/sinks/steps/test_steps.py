@@ -8,7 +8,7 @@ from rflow.errors import PermanentError, TransientError
 from rflow.expr import ANY, Scope, compile_value
 from rflow.schemas.project.steps import Retry, Step, WaitFor
 from rflow.schemas.runs import NewRun
-from rflow.sinks.engine.rehearsal import rehearse
+from tests.harness.rehearsals import rehearse
 from rflow.sinks.engine.retries import Busy, MayPass, backoff_seconds
 from rflow.sinks.steps.http_call.urls import checked_headers, render_url
 from rflow.sinks.steps.notify import Notify
