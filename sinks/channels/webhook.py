@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from rflow.errors import PermanentError
 from rflow.schemas import exact_json
-from rflow.schemas.keys import digest
 from rflow.schemas.project.channels import Destination, Message, Transport
 from rflow.schemas.project.loader.channels import secret_url
 from rflow.schemas.project.loader.kinds import ChannelKind

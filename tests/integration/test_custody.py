@@ -107,7 +107,7 @@ async def test_approvals_and_transfers_for_others_count_and_a_stranger_is_refuse
 
     await bench.stop()
     bench.load(options | {"more": more.replace(str(2**254 + 10), "1")}, w=f"steps: [{pay('approve', BOB, 0)}]")
-    [revoking] = await bench.add("w", {})
+    [revoking] = await bench.add("w", {"id": 1})
     bench.start()
     await bench.reaches(revoking, "succeeded")
 

@@ -5,8 +5,8 @@ from eth_hash.auto import keccak
 
 from rflow.schemas.project.address_book import TokenFacts, clean_symbol
 from rflow.schemas.runs import NewRun
-from tests.harness.rehearsals import rehearse
 from tests.harness.project_files import OTHER, USDC, event, load, refusal, workflow
+from tests.harness.rehearsals import rehearse
 
 TREASURY, FAKE, HASH = "0x" + "Aa" * 20, "0x" + "f" * 40, "0x" + "ab" * 32
 SECTIONS = {

@@ -3,8 +3,8 @@
 import pytest
 
 from rflow.schemas.runs import NewRun
-from tests.harness.rehearsals import rehearse
 from tests.harness.project_files import OTHER, TRANSFER, TWO_NETWORKS, first_step, load, refusal, workflow
+from tests.harness.rehearsals import rehearse
 from tests.harness.runner import project_of, transfer
 
 SUPPLY = "read: {contract: USDC, function: totalSupply, block: trigger}"

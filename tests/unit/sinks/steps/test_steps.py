@@ -8,11 +8,11 @@ from rflow.errors import PermanentError, TransientError
 from rflow.expr import ANY, Scope, compile_value
 from rflow.schemas.project.steps import Retry, Step, WaitFor
 from rflow.schemas.runs import NewRun
-from tests.harness.rehearsals import rehearse
 from rflow.sinks.engine.retries import Busy, MayPass, backoff_seconds
 from rflow.sinks.steps.http_call.urls import checked_headers, render_url
 from rflow.sinks.steps.notify import Notify
 from rflow.streams.waits.joins import NO_KEY, join_of
+from tests.harness.rehearsals import rehearse
 from tests.harness.runner import BOB, TOKEN, project_of, transfer
 
 SCOPE = Scope({"x": ANY}, {"constants": {"base": "https://a.example/v1", "hosts": {"b": "b.example"}, "key": "a+b"}})
