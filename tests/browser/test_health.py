@@ -199,7 +199,7 @@ def test_every_view_gives_the_same_account_and_each_problem_is_told_once(
 
     made.sql(SET_ASIDE)
     chain.send(other, "mint", chain.accounts[0], 1)
-    causes = {"set aside/alert": "was set aside", "abi/main/Misread": "is the ABI right?"}
+    causes = {"set aside/alert": "was set aside", "abi/main/Misread": "add their layout to the ABI"}
     assert views.agree(causes, failing=("alert",))[0]["last_failed_at"]
     expect(page.locator('.workflows tr[data-key="alert"]')).to_contain_text("last failed")
 
