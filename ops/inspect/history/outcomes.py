@@ -57,8 +57,10 @@ def _described(memory: Memory, run: NewRun, rehearsal: Rehearsal) -> Run:
 async def differences(services: Services, workflow: Workflow, ranges: Ranges, memory: Memory) -> list[Run]:
     """Runs that would be `added`, `removed`, or `changed` in what their steps send."""
     project = services.project
+    blockless = [key for key, run in memory.runs.items() if "block_number" not in run.trigger]  # a silence with no log
+    asked = {"workflow": workflow.name, "ranges": Jsonb(dict(ranges)), "blockless": blockless}
     async with services.database.connection() as conn:
-        rows = await fetch_dicts(conn, SQL["happened"], {"workflow": workflow.name, "ranges": Jsonb(dict(ranges))})
+        rows = await fetch_dicts(conn, SQL["happened"], asked)
         stored = dict(await fetch_all(conn, SQL["definitions"], {"workflow": workflow.name}))
     happened = {row.pop("key"): row for row in rows}
     versions = {row["version"] for row in rows} - {workflow.version}

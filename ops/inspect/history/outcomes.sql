@@ -1,8 +1,9 @@
 -- name: happened
--- The workflow's runs whose trigger is in the replayed blocks.
+-- The workflow's runs whose trigger is in the replayed blocks, and those of the replay's that name no block.
 SELECT key, workflow, version, status, trigger, context -> 'events' AS events, steps, error
 FROM rflow.runs, LATERAL (SELECT %(ranges)s -> (trigger ->> 'network')) AS replayed (blocks)
-WHERE workflow = %(workflow)s AND trigger -> 'block_number' BETWEEN blocks -> 0 AND blocks -> 1
+WHERE workflow = %(workflow)s
+    AND (trigger -> 'block_number' BETWEEN blocks -> 0 AND blocks -> 1 OR key IN (SELECT unnest(%(blockless)s::text[])))
 ORDER BY sequence
 
 -- name: definitions
