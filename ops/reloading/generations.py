@@ -9,7 +9,7 @@ import asyncio
 import socket
 import time
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 from psycopg.types.json import Jsonb
@@ -34,6 +34,10 @@ class Generation:
     digest: str
     host: str
     created_at: datetime
+
+    def was_withdrawn_for(self, newest: "Generation") -> bool:
+        """`withdraw` dates the generation before this one a microsecond after it."""
+        return newest.number < self.number and newest.created_at == self.created_at + timedelta(microseconds=1)
 
 
 async def newest(conn: Connection) -> Generation | None:

@@ -69,6 +69,8 @@ class Reloader:
         assert edition.previous
         await self._refuse(edition.request, mistake)
         async with self._database.connection() as conn:
+            if edition.outline.digest != edition.previous.outline.digest:
+                await generations.withdraw(conn, edition.newest)
             return edition.previous.under(await generations.promote(conn, edition.previous.outline))
 
     async def _await_change(self, conn: Connection, edition: Edition) -> Edition:
@@ -104,7 +106,7 @@ class Reloader:
         return None
 
     async def _follow(self, conn: Connection, edition: Edition) -> Edition | None:
-        """Acts on a generation that another process has added, or that a restore has taken away."""
+        """Acts on a generation that another process has added or withdrawn, or that a restore has taken away."""
         newest = await generations.newest(conn)
         if newest == edition.newest:
             return None
@@ -114,6 +116,8 @@ class Reloader:
             return None if edition.stands_by else edition.under(await generations.promote(conn, edition.outline))
         if edition.previous and newest.digest == edition.previous.outline.digest:
             return edition.previous.under(newest)  # another process has gone back
+        if not edition.stands_by and edition.newest.was_withdrawn_for(newest):
+            raise UserError("another `rflow run` has refused this project file as it started, and its log says why")
         return await self._adopt(edition, newest) or edition.under(newest)
 
     async def _adopt(self, edition: Edition, newest: Generation) -> Edition | None:

@@ -128,6 +128,7 @@ def test_a_silence_is_in_block_time_so_a_node_that_stops_causes_none(project, an
     assert made.run("runs", "show", page["rows"][0]["run_key"], check=True).stdout
     pass_minutes(1, BOB)
     eventually(lambda: webhook.messages == [f"on {BOB}", f"off {BOB}"])
+    assert made.json("replay", "quiet", "--from-block", 1, "--to-block", chain.head, "--diff")["runs"] == []
     assert made.sql("SELECT key #>> '{}', silent FROM rflow.silence_keys ORDER BY 1") == [(ALICE, False), (BOB, False)]
 
 

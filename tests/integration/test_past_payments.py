@@ -161,7 +161,7 @@ def test_no_edit_pays_for_the_past_without_the_flag_and_downtime_is_paid_as_befo
     ]
     running = desk.start(*edited, header=header)
     desk.deposit(3)
-    eventually(lambda: all(3 in desk.paid(base) for base in (1000, 3000, 5000)), 60)
+    eventually(lambda: all({3, 12} <= set(desk.paid(base)) for base in (1000, 3000, 5000)), 60)  # in either order
     eventually(lambda: desk.made.sql("SELECT 1 FROM rflow.runs WHERE workflow = 'gains' AND steps -> 1 IS NOT NULL"))
     assert desk.paid(3000) == [11, 12, 3]
     eventually(lambda: desk.paid(4000) or desk.made.sql("SELECT count(*) FROM rflow.held_runs") == [(3,)])

@@ -103,10 +103,14 @@ def test_an_edit_that_a_worker_refuses_is_taken_back(setting):
     made.rewrite(text)
     refused = made.run("reload")  # only the new network's indexer can tell that block 0 is in the past
     assert (refused.returncode, "would pay for past events" in refused.stdout) == (1, True)
-    running.wait_for_log("as generation 3")
-    made.rewrite(text.replace("payout:", "payout_again:"))
-    assert made.start().wait() == 2  # as in a rolling deploy, whose first new process takes over and then refuses
-    eventually(lambda: running.log.count("has 1 workflow on main,") == 3)
+    eventually(lambda: running.log.count("has 1 workflow on main,") == 2)
+
+    # In a rolling deploy the first new process takes over, and whichever process gets the new network refuses it.
+    for starts, command in enumerate([("run",), ("run", "--role", "runner")], 3):
+        newcomer = made.start(*command, "--http", "off")
+        assert newcomer.wait() == 2
+        eventually(lambda starts=starts: running.log.count("has 1 workflow on main,") == starts)
+    assert ("another `rflow run` has refused" in newcomer.log, setting.generations()) == (True, [1])
     setting.mint(1)
     eventually(lambda: setting.said("steady") == [1])
     assert setting.chain.balance(BOB) == 0

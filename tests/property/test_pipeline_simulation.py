@@ -3,7 +3,6 @@
 RFLOW_TEST_SEEDS=20000 runs more seeds, and RFLOW_TEST_FIRST_SEED says where they begin.
 """
 
-import json
 import os
 from collections import Counter, namedtuple
 
@@ -15,6 +14,7 @@ from rflow.streams.firings import ledger, throttle
 from rflow.streams.matching import clock, cursors, holding, matcher, segments
 from rflow.streams.operators.watermarks import Watermarks
 from rflow.streams.triggers.silence.operator import SilenceOperator
+from rflow.streams.triggers.window.blocks import logs_in
 from rflow.streams.triggers.window.operator import WindowOperator
 from tests.harness.alarms import silence_alarms, window_alarms
 from tests.harness.fake_chain import TRANSFER
@@ -131,7 +131,7 @@ def check_alarms(world, main, side):
     assert len(runs("hasty_window")) == 2 * len(runs_of(world, "hasty_window")), "an alarm never ended"
     state = world.memory.operator_tables["operator_state"]
     rows = [row for name, row in state.items() if name.startswith("long_window:window:state:block:")]
-    assert {log["id"]: log["block_hash"] for row in rows for log in json.loads(row["logs"])} == final
+    assert {log["id"]: log["block_hash"] for row in rows for log in logs_in(row["logs"])} == final
     assert state["long_window:window:state:summary"]["holds"].startswith(f"{len(both)} log")
     last_times = {event.to: event.time for event in main}
     keys = [row for name, row in state.items() if name.startswith("hasty_silence:silence:state:key:")]
