@@ -116,6 +116,7 @@ def test_a_silence_is_in_block_time_so_a_node_that_stops_causes_none(project, an
         for receiver in receivers:
             chain.send(token, "mint", receiver, 1)
 
+    eventually(lambda: made.sql("SELECT 1 FROM rflow.silence_keys"))  # so its clock starts where the replay's will
     pass_minutes(1, ALICE)
     eventually(lambda: reached(made, chain.head))
     provider.freeze()
