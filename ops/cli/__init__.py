@@ -4,6 +4,7 @@ Each name in `COMMANDS` is a module here whose `command` is a function or a `typ
 for any `--help`, so they import the rest of rflow inside their functions.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -38,10 +39,12 @@ COMMANDS = (
     "tail",
     "stack",
 )
+GC_THRESHOLDS = (100_000, 20, 20)  # imports and batches both allocate many objects and few cycles
 
 
 def main() -> None:
     _restart_in_utf8()
+    gc.set_threshold(*GC_THRESHOLDS)
     logs.configure()
     try:
         _app()(_command_first(sys.argv[1:]), prog_name="rflow")
@@ -56,6 +59,7 @@ def main() -> None:
         sys.exit(1)
     finally:
         _flush()
+        gc.freeze()  # or Python would walk every object several times as it exits
 
 
 def _restart_in_utf8() -> None:

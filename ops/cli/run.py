@@ -32,13 +32,11 @@ def command(
 
     Example: rflow run --role indexer,sinks --network ethereum
     """
-    import gc
     import os
     import signal
 
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the supervisor has something to stop
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until it has something to reload
-    gc.disable()  # start-up makes little garbage, and the collector would take a fifth of its time
     from rflow.ops.monitoring.address import listen_address
     from rflow.ops.supervisor import supervise
     from rflow.ops.supervisor.worker_spec import Role, RunOptions, default_workers

@@ -39,7 +39,6 @@ def supervise(project: Project, options: RunOptions, address: Address | None) ->
             importing.result()
             background.shutdown()
             gc.freeze()
-            gc.enable()
             try:
                 asyncio.run(_supervise(run_supervisor(project, complete, options, address, stack)))
             finally:

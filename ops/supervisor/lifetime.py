@@ -1,6 +1,7 @@
 """The supervisor's life between the servers' start and its own end: one session for each edition of the project."""
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -72,6 +73,7 @@ async def run_supervisor(
 async def _run_sessions(edition: Edition | None, lasting: Lasting) -> None:
     while edition:
         session = Session(edition, lasting)
+        gc.collect()  # the collector seldom runs here, and an earlier edition may hold a long list
         try:
             edition = await session.run()
         except UserError as mistake:

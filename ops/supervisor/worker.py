@@ -33,7 +33,6 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 REPORT_SECONDS = 0.5
 LARGEST_ASSIGNMENT_BYTES = 1024 * 1024
 PR_SET_PDEATHSIG = 1
-GC_THRESHOLDS = (100_000, 20, 20)  # a batch allocates many objects and few cycles
 
 
 def become_worker(project: Project, spec: WorkerSpec, line: socket.socket) -> NoReturn:
@@ -56,7 +55,6 @@ def _leave_supervisor(line: int) -> None:
     if sys.platform == "linux":  # elsewhere, and if the supervisor is gone already, the next report fails
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     gc.freeze()
-    gc.set_threshold(*GC_THRESHOLDS)
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the supervisor too, which stops its workers
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import median
 from time import process_time
 
+from rflow.ops.cli import GC_THRESHOLDS
 from rflow.ops.kinds import parse_project
-from rflow.ops.supervisor.worker import GC_THRESHOLDS
 from rflow.streams.budget import UNLIMITED
 from rflow.streams.matching.outputs import Due, Watermark
 from tests.bench.correlations import CountedTable
