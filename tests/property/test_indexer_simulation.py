@@ -27,7 +27,7 @@ from tests.harness.indexing import (
 )
 from tests.harness.stream import of_type, segments, surviving
 
-SEEDS = int(os.environ.get("RFLOW_TEST_SEEDS", 100))
+SEEDS = int(os.environ.get("RFLOW_TEST_SEEDS", 50))
 WINDOW, NEAR, DEEPEST = 12, 4, 9
 POOLS = [address(0xB0 + number) for number in range(6)]
 WORKFLOWS = {

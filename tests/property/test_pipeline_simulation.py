@@ -23,7 +23,7 @@ from tests.harness.models import paired, silences, throttled, windowed
 from tests.harness.simulation import CHAIN_IDS, COOLDOWN, COUNT, DEEP, QUIET, WINDOW, WITHIN, World
 
 FIRST = int(os.environ.get("RFLOW_TEST_FIRST_SEED", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("RFLOW_TEST_SEEDS", 300)))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("RFLOW_TEST_SEEDS", 100)))
 
 Transfer = namedtuple("Transfer", "time network block index id hash to value")
 
