@@ -7,7 +7,7 @@ READY := .venv/ready
 WORKERS ?= 3
 VYPER_VERSION := 0.4.3
 
-.PHONY: setup demo test test-browser test-containers chaos soak bench lint contracts
+.PHONY: setup demo test test-long test-browser test-containers chaos soak bench lint contracts
 
 setup: $(READY)
 
@@ -15,7 +15,10 @@ demo: $(READY)
 	$(BIN)/rflow demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m "not long" $(ARGS)
+
+test-long: $(READY)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal -m long $(ARGS)
 
 # Needs Chromium on PATH, which only the system's package manager installs.
 test-browser: $(READY)

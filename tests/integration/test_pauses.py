@@ -154,6 +154,7 @@ async def test_the_payments_of_a_workflow_that_has_left_the_file_are_held_and_li
     assert (chain.balance(BOB), holds.PROBLEM in await problems(bench)) == (2, False)
 
 
+@pytest.mark.long
 def test_two_runners_sign_nothing_during_a_pause_and_then_pay_each_of_200_once(chain, project, webhook):
     vault, payer = chain.deploy("Vault"), chain.accounts[1]
     env = {"RPC": chain.url, "VAULT": vault.address, "KEY": chain.keys[1], "HOOK": webhook.url}

@@ -95,7 +95,9 @@ def signer(request, chain, cleanup):
     assert request.param != "aws_kms" or {s > CURVE_ORDER // 2 for s in given} == {True, False}
 
 
-@pytest.mark.parametrize("signer", ["anvil", "web3signer", "aws_kms"], indirect=True)
+@pytest.mark.parametrize(
+    "signer", [pytest.param("anvil", marks=pytest.mark.long), "web3signer", "aws_kms"], indirect=True
+)
 def test_a_for_each_of_50_payments_killed_at_every_point_pays_50(chain, signer, project, crash):
     vault, (payer, text) = chain.deploy("Vault"), signer
     text = text.replace("- id: pay", f"- id: pay\n        for_each: {list(range(50))}")
@@ -118,6 +120,7 @@ def test_a_for_each_of_50_payments_killed_at_every_point_pays_50(chain, signer, 
 
 
 @pytest.mark.parametrize("signer", os.environ.get("RFLOW_TEST_SIGNERS", "private_key").split(), indirect=True)
+@pytest.mark.long
 def test_two_runners_killed_at_every_point_make_each_of_200_payouts_once(chain, signer, project, crash):
     vault, (payer, text), key = chain.deploy("Vault"), signer, chain.keys[1]
     env = {"RPC": chain.url, "VAULT": vault.address, "KEY": key, **AWS_ENV}

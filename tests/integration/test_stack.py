@@ -136,6 +136,7 @@ def test_a_dead_broker_is_revived_at_its_address_and_a_frozen_one_is_left_alone(
     assert (stack.revive(), stack.pids()) == ([], {})
 
 
+@pytest.mark.long
 def test_pinned_servers_outlive_their_users_and_follow_a_moved_folder(stack_in, tmp_path):
     before, after = stack_in(tmp_path / "before"), stack_in(tmp_path / "after")
     servers = before.up()

@@ -37,6 +37,7 @@ def test_only_a_step_that_a_crash_interrupts_is_sent_again_and_with_its_key(
     assert len(set(webhook.keys)) == 2
 
 
+@pytest.mark.long
 def test_ten_thousand_parked_runs_survive_a_restart_and_hold_up_no_other(project, chain, token, webhook, eventually):
     where = f"${{{{ event.args.to == {BOB} and event.args.value == trigger.args.value }}}}"
     workflows = f"""

@@ -84,6 +84,7 @@ def is_gone(worker):
     return True
 
 
+@pytest.mark.long
 def test_a_bounded_job_ends_by_itself_also_one_role_at_a_time(project, chain, webhook):
     chain.mint(1)
     chain.mint(2)
@@ -237,6 +238,7 @@ def test_a_backfill_draws_a_bar_on_a_terminal_and_ctrl_c_stops_it(project, chain
         os.close(screen)
 
 
+@pytest.mark.long
 def test_two_commands_share_the_embedded_servers_and_a_broker_that_is_away_costs_nothing(project, chain, webhook):
     made = project(config(webhook, a=chain), embedded=True)
     runs = [made.start("run", "--role", roles) for roles in ("indexer", "sinks,streams,runner")]
