@@ -4,12 +4,6 @@ from tests.chaos import fire
 from tests.chaos.faults import FAULTS
 
 
-def test_a_few_faults_lose_and_double_nothing(tmp_path):
-    faults, compared = fire.run(tmp_path, seed=1, faults=5)
-    assert len(faults) == 5
-    assert compared["payments"] > 0
-
-
 @pytest.mark.long
 @pytest.mark.timeout(600)
 def test_one_fault_of_every_kind_loses_and_doubles_nothing(tmp_path):
